@@ -1,0 +1,1 @@
+"""What sites, coordinators and clients share."""

@@ -1,0 +1,1 @@
+"""Labelling points by the modes of a density."""

@@ -1,0 +1,1 @@
+"""The density maths: weighted points, a kernel and a bandwidth."""

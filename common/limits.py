@@ -1,0 +1,24 @@
+"""Every limit, with its reason. Each is checked before the memory is allocated."""
+
+from dkde.common.errors import LimitError
+
+# Far above the dimensions in which a kernel estimate means anything.
+DIMENSIONS = 32
+# More distinct labels than this are an identifier, not classes.
+CLASSES = 1_000
+# Nodes that one summary or one answer to `grid` may hold: 512 MB of float64.
+GRID_NODES = 2**26
+# Points in one call to a server. Clients split longer queries.
+POINTS = 2**22
+# One message or model, before and after decompression. Protobuf stops at twice this.
+MESSAGE_BYTES = 2**30
+# Fits that a coordinator runs, and requests that a site works on, at one time.
+CONCURRENT_FITS = 8
+
+
+def require(what: str, count: float, limit: int, advice: str = "") -> None:
+    """Refuse `count` of `what` if that is more than `limit`."""
+    if count > limit:
+        amount = f"{count:,.0f}" if count < 1e15 else f"{count:.2g}"
+        problem = f"{amount} {what} are more than the limit of {limit:,}"
+        raise LimitError(f"{problem}; {advice}" if advice else problem)

@@ -1,0 +1,71 @@
+"""What a method is given, and what it gives back."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from dkde.common.arrays import Floats
+from dkde.common.density.kernels import Kernel
+from dkde.common.models.support import Support
+from dkde.common.summaries.summary import Recipe, Summary
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The payload that one class's local models may take: `total` in all, or `each` a site."""
+
+    total: float | None = None
+    each: float | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """One class, as the first round found it. After `--whiten`, in the sheared coordinates."""
+
+    site_rows: tuple[int, ...]  # at each site that has any; empty where sites withhold them
+    rows: int
+    total_weight: float
+    weighted: bool
+    mean: Floats
+    deviation: Floats
+    low: Floats
+    high: Floats
+    kernel: Kernel
+    bandwidth: Floats
+    tolerance: float | None  # None only under a budget
+    allowance: Allowance | None
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.bandwidth)
+
+    @property
+    def equal_share(self) -> float:
+        """The bytes for each site, if all send as many."""
+        assert self.allowance is not None
+        return self.allowance.each or (self.allowance.total or 0) / max(len(self.site_rows), 1)
+
+
+class Method(Recipe):
+    """A recipe whose merged summary is a model of the density."""
+
+    @abstractmethod
+    def support(self, summary: Summary, task: Task) -> Support:
+        """The weighted points that the merged summary stands for."""
+
+    @abstractmethod
+    def describe(self, summary: Summary) -> "Choice":
+        """What the report says of the model."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    method: str
+    resolution: str
+    holds_rows: bool = False
+
+
+class BudgetTooSmall(Exception):
+    """The method needs an allowance `factor` times as large."""
+
+    def __init__(self, factor: float) -> None:
+        self.factor = factor

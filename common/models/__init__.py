@@ -1,0 +1,1 @@
+"""A fit's options, its result and the file that holds it."""

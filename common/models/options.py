@@ -1,0 +1,174 @@
+"""The options of a fit, checked once for Python, the command line and the coordinator."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from dkde.common.columns import class_name, column_key, find_column, to_number
+from dkde.common.density.kernels import kernel_named
+from dkde.common.errors import OptionError
+from dkde.common.protocol.messages import DEFAULT_TIMEOUT
+from dkde.common.protocol.selection import Condition, Interval, Selection
+
+_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+class FitKeywords(TypedDict, total=False):
+    """The options as a caller writes them. docs/fitting.md describes each."""
+
+    method: str
+    kernel: str
+    bandwidth: str | float | Sequence[float]
+    adjust: float
+    whiten: bool
+    budget: str | float | None
+    tolerance: float | None
+    seed: int | None
+    weights: str | None
+    label: str | None
+    classes: Iterable[object]
+    bounds: Mapping[str, tuple[object, object]]
+    where: str | Iterable[str]
+    sites: str | Iterable[str]
+    min_sites: int | None
+    timeout: float
+    range: Mapping[str, tuple[object, object]]
+    epsilon: float | None
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Either the paper's c, a share of what centralising would cost, or bytes for each site."""
+
+    share: float | None = None
+    site_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.site_bytes is None and not 0 < (self.share or 0) <= 1:
+            raise OptionError("a budget is a share in (0, 1], or bytes for each site such as 64KB")
+
+    @classmethod
+    def parse(cls, budget: str | float) -> "Budget":
+        sized = re.fullmatch(r"(\d*\.?\d+)\s*([a-z]+)", str(budget).strip().lower())
+        if sized and sized[2] in _UNITS:
+            return cls(site_bytes=round(float(sized[1]) * _UNITS[sized[2]]))
+        try:
+            return cls(share=float(budget))
+        except ValueError:
+            return cls()
+
+    def __str__(self) -> str:
+        return f"{self.share:g}" if self.site_bytes is None else f"{self.site_bytes}B"
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    selection: Selection
+    method: str = "auto"
+    kernel: str = "gaussian"
+    rule: str | None = "normal"  # None when `widths` gives the bandwidth
+    widths: tuple[float, ...] = ()
+    adjust: float = 1.0
+    whiten: bool = False
+    budget: Budget | None = None
+    tolerance: float | None = None
+    seed: int | None = None
+    bounds: Mapping[str, Interval] = field(default_factory=dict)
+    sites: tuple[str, ...] = ()
+    min_sites: int | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    epsilon: float | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        columns = self.selection.columns
+        kernel_named(self.kernel)
+        for name in ("adjust", "tolerance", "min_sites", "timeout", "epsilon"):
+            value = getattr(self, name)
+            _require(value is None or 0 < value < math.inf, f"{name} must be a positive number")
+        _require(self.tolerance is None or 1e-12 <= self.tolerance < 1, "tolerance must be in [1e-12, 1)")
+        _require(self.seed is None or 0 <= self.seed < 2**64, "seed must be in [0, 2**64)")
+        _require(len(set(map(column_key, columns))) == len(columns), "a column is named twice")
+        _require(all(0 < width < math.inf for width in self.widths), "bandwidth must be positive")
+        _require(
+            len(self.widths) == (0 if self.rule else len(columns)),
+            f"bandwidth has {len(self.widths)} values for {len(columns)} columns",
+        )
+        _require(self.selection.label or not self.selection.classes, "classes need a label")
+        _require(
+            all(math.isfinite(span.high - span.low) for span in self.selection.ranges.values()),
+            "a range needs both of its ends",
+        )
+        if self.whiten:
+            _require(self.kernel == "gaussian", "whiten needs the gaussian kernel")
+            _require(not self.bounds, "whiten cannot be combined with bounds")
+
+    @classmethod
+    def parse(cls, columns: str | Iterable[str], **keywords: Unpack[FitKeywords]) -> "FitOptions":
+        """Read the options as a caller writes them. None stands for an option's default."""
+        if unknown := sorted(keywords.keys() - FitKeywords.__annotations__.keys()):
+            raise OptionError(f"unknown option {unknown[0]!r}")
+        given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
+        for name in ("weights", "label"):
+            _require(isinstance(given.get(name, ""), str), f"{name} must be the name of a column")
+        axes = names(columns)
+        selection = Selection(
+            axes,
+            given.pop("weights", None),
+            given.pop("label", None),
+            tuple(map(Condition.parse, names(given.pop("where", ())))),
+            _intervals(given.pop("range", {}), axes),
+            tuple(dict.fromkeys(map(class_name, given.pop("classes", ())))),
+        )
+        given["rule"], given["widths"] = _bandwidth(given.pop("bandwidth", cls.rule), len(axes))
+        given["bounds"] = _intervals(given.get("bounds", {}), axes)
+        given["sites"] = tuple(dict.fromkeys(names(given.get("sites", ()))))
+        if "budget" in given:
+            given["budget"] = Budget.parse(given["budget"])
+        return cls(selection, **given)
+
+
+def names(one_or_many: str | Iterable[str]) -> tuple[str, ...]:
+    return (one_or_many,) if isinstance(one_or_many, str) else tuple(map(str, one_or_many))
+
+
+def interval(ends: tuple[object, object]) -> Interval:
+    """Read a pair of numbers or times, in which None is an open end."""
+    _require(not isinstance(ends, str) and np.shape(ends) == (2,), f"{ends!r} is not (low, high)")  # type: ignore[arg-type]
+    low, high = ends
+    return Interval(
+        -math.inf if low is None else to_number(low), math.inf if high is None else to_number(high)
+    )
+
+
+def axis_named(name: str, columns: Sequence[str]) -> str:
+    if (column := find_column(name, columns)) is None:
+        raise OptionError(f"{name!r} is not one of the columns: {', '.join(columns)}")
+    return column
+
+
+def _intervals(
+    given: Mapping[str, tuple[object, object]], columns: Sequence[str]
+) -> dict[str, Interval]:
+    _require(isinstance(given, Mapping), "bounds and range map a column to (low, high)")
+    return {axis_named(name, columns): interval(ends) for name, ends in given.items()}
+
+
+def _bandwidth(given: Any, dimensions: int) -> tuple[str | None, tuple[float, ...]]:
+    if isinstance(given, str) and given[:1].isalpha():
+        return given, ()
+    try:
+        widths = tuple(map(float, given.split(",") if isinstance(given, str) else np.ravel(given)))
+    except (TypeError, ValueError):
+        raise OptionError("bandwidth must be a rule, a number or one number per column") from None
+    return None, widths * dimensions if len(widths) == 1 else widths
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise OptionError(problem)

@@ -1,0 +1,1 @@
+"""What nodes ask and answer. Nothing here touches a network."""

@@ -1,0 +1,125 @@
+"""What a parent asks of a node, and what comes back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dkde.common import errors
+from dkde.common.columns import Kind
+from dkde.common.protocol.selection import Selection
+from dkde.common.summaries.summary import Recipe, Summary, expect
+
+# The key of a summary that is not one class's. No label is empty, because that is missing.
+ALL = ""
+DEFAULT_TIMEOUT = 30.0
+
+
+class Question(ABC):
+    """What every site is to answer with summaries."""
+
+    @abstractmethod
+    def check(self, summaries: Mapping[str, Summary]) -> None:
+        """Raise `FormatError` unless these summaries answer the question."""
+
+
+@dataclass(frozen=True)
+class Summarise(Question):
+    """Summarise each class of the selected rows by its recipe, or else by the one under `ALL`.
+
+    A site that finds other rows than its entry in `fingerprints` describes refuses.
+    """
+
+    selection: Selection
+    recipes: Mapping[str, Recipe]
+    fingerprints: Mapping[str, int] = field(default_factory=dict)
+    seed: int = 0
+
+    def recipe_for(self, label: str) -> Recipe | None:
+        return self.recipes.get(label) or self.recipes.get(ALL)
+
+    def check(self, summaries: Mapping[str, Summary]) -> None:
+        for label, summary in summaries.items():
+            recipe = self.recipe_for(label)
+            if recipe is None or (label == ALL) != (self.selection.label is None):
+                raise errors.FormatError("it holds a class that was not asked for")
+            recipe.check(summary, len(self.selection.columns))
+
+
+@dataclass(frozen=True)
+class Request:
+    question: Question
+    analyst: str = ""  # who asked, for the audit logs
+    route: tuple[str, ...] = ()  # the sites that passed this on, so that a cycle shows
+    sites: tuple[str, ...] = ()  # only these answer, though others relay; all do if it is empty
+    skip: tuple[str, ...] = ()  # known to be down, and not worth another wait
+    timeout: float = DEFAULT_TIMEOUT  # seconds for which a site may be unreachable or silent
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """One site's part in a reply. What its level of release withholds stays empty."""
+
+    name: str
+    payload_bytes: int = 0
+    rows: Mapping[str, int] = field(default_factory=dict)  # used, by class
+    dropped: int | None = None
+    fingerprint: int | None = None
+    kinds: tuple[Kind, ...] = ()  # by axis; empty if the site has no rows
+    means: tuple[float, ...] = ()  # with `deviations`, in the first round only
+    deviations: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        expect(all(count > 0 for count in self.rows.values()), "a count of rows is not positive")
+
+
+@dataclass(frozen=True)
+class Link:
+    """The bytes between a site and its parent, as the parent measured them."""
+
+    name: str
+    bytes_down: int
+    bytes_up: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a site gave no answer. `kind` names a class in `dkde.common.errors`."""
+
+    name: str
+    kind: str
+    message: str
+
+    @classmethod
+    def of(cls, name: str, error: errors.Error) -> "Failure":
+        return cls(name, type(error).__name__, str(error))
+
+    @property
+    def is_outage(self) -> bool:
+        return self.kind == errors.UnreachableError.__name__
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The merged answer of a site and all below it."""
+
+    summaries: Mapping[str, Summary] = field(default_factory=dict)
+    sites: tuple[Contribution, ...] = ()
+    links: tuple[Link, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+    def merge(self, other: "Reply") -> "Reply":
+        return Reply(
+            merge_by_class(self.summaries, other.summaries),
+            self.sites + other.sites,
+            self.links + other.links,
+            self.failures + other.failures,
+        )
+
+
+def merge_by_class(
+    first: Mapping[str, Summary], second: Mapping[str, Summary]
+) -> dict[str, Summary]:
+    merged = dict(first)
+    for label, summary in second.items():
+        merged[label] = merged[label].merge(summary) if label in merged else summary
+    return merged

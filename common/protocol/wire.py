@@ -1,0 +1,215 @@
+"""Values as protobuf messages.
+
+A frozen dataclass travels as the message of the same name, field by field, so neither is
+described twice. A field typed as an abstract class travels as `Any`, and a numpy array as `Array`.
+
+Protobuf skips fields that it does not know, which would let an old site ignore a new filter. Here
+a reader refuses an unknown field, unless its number is `IGNORABLE` or above. Defaults are not
+sent, so only messages that use a new feature are refused.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import math
+import pkgutil
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+from google.protobuf import any_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from dkde import proto
+from dkde.common.errors import FormatError
+from dkde.common.summaries.summary import expect
+from dkde.proto.array_pb2 import Array
+
+T = TypeVar("T")
+
+IGNORABLE = 100
+_PACKAGE = "dkde.v1"
+_ELEMENTS = {"<f4", "<f8", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8"}
+
+
+def encode(value: object) -> bytes:
+    return to_message(value).SerializeToString(deterministic=True)
+
+
+def decode(kind: type[T], content: bytes | memoryview) -> T:
+    """Read a value that came from elsewhere. Raises `FormatError` if it is not one."""
+    message = message_class(kind.__name__)()
+    try:
+        message.ParseFromString(content)  # type: ignore[arg-type]
+    except DecodeError:
+        raise FormatError(f"the bytes are not a {kind.__name__}") from None
+    return from_message(kind, message)
+
+
+def to_message(value: object) -> Message:
+    message = message_class(type(value).__name__)()
+    _fill(message, value)
+    return message
+
+
+def from_message(kind: type[T], message: Message) -> T:
+    for unknown in UnknownFieldSet(message):
+        if unknown.field_number < IGNORABLE:
+            raise _newer(f"field {unknown.field_number} of {kind.__name__}")
+    return kind(**{name: field.read(message, name) for name, field in _fields(kind).items()})
+
+
+@cache
+def message_class(name: str) -> type[Message]:
+    for module in pkgutil.iter_modules(proto.__path__, f"{proto.__name__}."):
+        if module.name.endswith("_pb2"):
+            importlib.import_module(module.name)
+    descriptor = descriptor_pool.Default().FindMessageTypeByName(f"{_PACKAGE}.{name}")
+    return message_factory.GetMessageClass(descriptor)
+
+
+def _newer(feature: str) -> FormatError:
+    return FormatError(f"it needs a feature that this version lacks ({feature}); upgrade dkde")
+
+
+def _fill(message: Message, value: object) -> None:
+    message.SetInParent()
+    for name, field in _fields(type(value)).items():
+        if (item := getattr(value, name)) is not None:
+            field.write(message, name, item)
+
+
+class _Item(NamedTuple):
+    """How one value is read, and written into a message. A scalar is assigned instead."""
+
+    read: Callable[[Any], Any]
+    fill: Callable[[Any, Any], None] | None = None
+
+
+class _Field(NamedTuple):
+    read: Callable[[Any, str], Any]
+    write: Callable[[Any, str, Any], None]
+
+
+@cache
+def _fields(kind: Any) -> dict[str, _Field]:
+    hints = typing.get_type_hints(kind)
+    return {field.name: _field(hints[field.name]) for field in dataclasses.fields(kind)}
+
+
+def _field(hint: Any) -> _Field:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (UnionType, typing.Union):
+        (present,) = set(arguments) - {NoneType}
+        read, write = _field(present)
+        return _Field(lambda m, name: read(m, name) if m.HasField(name) else None, write)
+    if origin is tuple:
+        return _repeated(_item(arguments[0]))
+    if origin is Mapping:
+        return _mapped(_item(arguments[1]))
+    return _single(_item(hint))
+
+
+def _single(item: _Item) -> _Field:
+    def write(message: Any, name: str, value: Any) -> None:
+        if item.fill:
+            item.fill(getattr(message, name), value)
+        else:
+            setattr(message, name, value)
+
+    return _Field(lambda message, name: item.read(getattr(message, name)), write)
+
+
+def _repeated(item: _Item) -> _Field:
+    def write(message: Any, name: str, values: tuple[Any, ...]) -> None:
+        if item.fill:
+            for value in values:
+                item.fill(getattr(message, name).add(), value)
+        elif values:
+            getattr(message, name).extend(values)
+
+    return _Field(lambda message, name: tuple(map(item.read, getattr(message, name))), write)
+
+
+def _mapped(item: _Item) -> _Field:
+    def read(message: Any, name: str) -> dict[str, Any]:
+        entries = getattr(message, name)
+        return {key: item.read(entries[key]) for key in sorted(entries)}
+
+    def write(message: Any, name: str, values: Mapping[str, Any]) -> None:
+        for key, value in values.items():
+            if item.fill:
+                item.fill(getattr(message, name)[key], value)
+            else:
+                getattr(message, name)[key] = value
+
+    return _Field(read, write)
+
+
+def _item(hint: Any) -> _Item:
+    origin = typing.get_origin(hint)
+    if origin is Literal:
+        return _Item(lambda text: _read_choice(text, typing.get_args(hint)))
+    if origin is np.ndarray:
+        (element,) = typing.get_args(typing.get_args(hint)[1])
+        return _Item(lambda array: _read_array(array, element), _fill_array)
+    if inspect.isabstract(hint):
+        return _Item(lambda packed: _read_any(packed, hint), _fill_any)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return _Item(lambda message: from_message(hint, message), _fill)
+    return _Item(lambda scalar: scalar)
+
+
+def _read_choice(text: str, choices: tuple[str, ...]) -> str:
+    if text not in choices:
+        raise _newer(repr(text))
+    return text
+
+
+def _fill_array(message: Array, array: Any) -> None:
+    array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    message.element, message.data = array.dtype.str, array.tobytes()
+    message.shape.extend(array.shape)
+
+
+def _read_array(message: Array, element: Any) -> Any:
+    expect(message.element in _ELEMENTS, "an array has an unknown type")
+    dtype, data, shape = np.dtype(message.element), message.data, tuple(message.shape)
+    expect(np.issubdtype(dtype, typing.get_origin(element) or element), "an array's type is wrong")
+    expect(
+        len(shape) <= 4
+        and max(shape, default=0) < 2**31
+        and math.prod(shape) * dtype.itemsize == len(data),
+        "an array's size does not match its shape",
+    )
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _fill_any(message: any_pb2.Any, value: object) -> None:
+    message.type_url, message.value = f"/{_PACKAGE}.{type(value).__name__}", encode(value)
+
+
+def _read_any(message: any_pb2.Any, base: type) -> Any:
+    name = message.type_url.removeprefix(f"/{_PACKAGE}.")
+    for kind in _descendants(base):
+        if kind.__name__ == name and _travels(kind):
+            return decode(kind, message.value)
+    raise _newer(repr(name))
+
+
+def _descendants(base: type) -> Iterator[type]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _descendants(kind)
+
+
+def _travels(kind: type) -> bool:
+    try:
+        message_class(kind.__name__)
+    except KeyError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""gRPC plumbing: identity, channels, servers and the transports between nodes."""

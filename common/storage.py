@@ -1,0 +1,32 @@
+"""Writing files so that a crash or a full disk loses nothing."""
+
+import os
+import secrets
+from pathlib import Path
+
+from dkde.common.errors import StorageError
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Leave at `path` either all of `content` or what was there before."""
+    draft = path.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            try:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

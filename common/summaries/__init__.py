@@ -1,0 +1,1 @@
+"""Values that are built from a batch of rows and merge associatively."""

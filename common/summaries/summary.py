@@ -1,0 +1,59 @@
+"""The two halves of every question about rows: a recipe, and the summary that it makes."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+from dkde.common.arrays import Floats
+from dkde.common.errors import FormatError
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One class's rows in one batch: at least one, all finite, with positive weights."""
+
+    values: Floats  # (n, d), in any memory order; never written to
+    weights: Floats | None = None  # (n,); None when all are 1
+    seed: tuple[int, ...] = ()  # differs for each site, batch and class
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.values) if self.weights is None else float(self.weights.sum())
+
+
+class Summary(ABC):
+    """A value that merges: across threads, batches, workers, relays and sites alike."""
+
+    @abstractmethod
+    def merge(self, other: Self) -> Self:
+        """The summary of both sets of rows. Associative and commutative."""
+
+    @property
+    def payload_bytes(self) -> int:
+        """What a budget is charged for sending this. Headers are free."""
+        return 0
+
+
+class Recipe(ABC):
+    """How to summarise rows.
+
+    A recipe arrives from the network, so it checks itself against the limits when it is made.
+    """
+
+    @abstractmethod
+    def summarise(self, rows: Rows) -> Summary:
+        """Summarise one batch. Runs on many threads at once."""
+
+    def finish(self, summary: Summary) -> Summary:
+        """Turn the summary of all of a site's rows into what the site sends."""
+        return summary
+
+    @abstractmethod
+    def check(self, summary: Summary, dimensions: int) -> None:
+        """Raise `FormatError` unless `finish`, or merging its results, could have made this."""
+
+
+def expect(condition: object, problem: str) -> None:
+    """Refuse a value that came from elsewhere."""
+    if not condition:
+        raise FormatError(problem)

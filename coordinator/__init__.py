@@ -1,0 +1,1 @@
+"""The coordinator: planning a fit, running its rounds, storing and serving models."""

@@ -1,0 +1,1 @@
+"""The messages of package dkde.v1, and their generated stubs."""

@@ -1,0 +1,1 @@
+"""A site: reading its shard, deciding what may leave, and serving."""

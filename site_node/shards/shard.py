@@ -1,0 +1,44 @@
+"""What the rest of dkde needs of a table, wherever it is kept."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.columns import Kind
+from dkde.common.protocol.selection import Selection
+
+# A batch's values take about 16 MB: large enough to hide the work done once a batch.
+BATCH_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows that meet a selection's conditions, in the order of the table.
+
+    NaN, or a label of -1, marks a missing value. A row that misses the value of a condition is
+    here too, with NaN values, so that it is counted as left out.
+    """
+
+    values: Floats  # (n, d), in any memory order; may be the caller's own array
+    kinds: tuple[Kind, ...]
+    weights: Floats | None = None
+    labels: Integers | None = None  # positions in `classes`
+    classes: tuple[str, ...] = ()  # distinct, each as `class_name` gives it
+
+
+class Shard(Protocol):
+    @property
+    def may_change(self) -> bool:
+        """Whether two reads could give different rows, as those of a file can."""
+
+    def columns(self) -> tuple[str, ...]: ...
+
+    def count_rows(self) -> int: ...
+
+    def read(self, selection: Selection, *, lenient: bool = False) -> Iterator[Batch]:
+        """Stream the selection, whose `ranges` and `classes` are the caller's to apply.
+
+        A cell or row that cannot be read raises `DataError`. If `lenient`, it is logged and
+        counts as missing instead.
+        """
