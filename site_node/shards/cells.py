@@ -1,0 +1,102 @@
+"""What the text of one cell means."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from dkde.common.columns import Kind, to_number
+from dkde.common.errors import OptionError
+
+# What a cell, or most of a column, holds. None stands for nothing but missing values.
+Content = Kind | Literal["text"] | None
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
+# These could be the name of a class, so they are missing only among numbers and times.
+NO_NUMBER = frozenset({"none", "nil", "n.a.", "-", "--", "–", "—", "."})
+
+_BOOLEANS = {"false": 0.0, "true": 1.0}
+_INFINITY = re.compile(r"[+-]?inf(inity)?")
+_GROUPED = r"[1-9]\d{{0,2}}(?P<gap>[{gap} '’\u00a0\u202f\u2009])\d{{3}}(?:(?P=gap)\d{{3}})*"
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(?:\d*|{_GROUPED.format(gap=gap)})(?:[{mark}]\d*)?(?:e[+-]?\d+)?"
+    )
+    for mark, gap in (".,", ",.")
+}
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)([t ].+?)??(?: ?(utc|z))?")
+_OTHER_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d{2,4}\b.*")
+
+
+def _number(text: str, mark: str) -> float | None:
+    if match := _NUMBER[mark].fullmatch(text):
+        return float(text.replace(match["gap"] or "_", "").replace(mark, "."))
+    return None
+
+
+def _plain(cell: str) -> str:
+    return cell.strip().casefold().replace("−", "-")
+
+
+def is_missing(cell: str) -> bool:
+    return _plain(cell) in MISSING
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks that these cells prove: 1,5 proves the comma, and 1,234 nothing."""
+    marks = set()
+    for text in map(_plain, cells):
+        possible = [mark for mark in _NUMBER if _NUMBER[mark].fullmatch(text)]
+        if len(possible) == 1:
+            marks.add(possible[0])
+    return marks
+
+
+def read_cell(cell: str, mark: str | None) -> tuple[Content, float]:
+    """What a cell holds, and its value. The value is NaN if the cell is missing or unreadable.
+
+    `mark` is the decimal mark. Without one, a number is read only if its spelling leaves no doubt.
+    """
+    text = _plain(cell)
+    if text in MISSING or text in NO_NUMBER:
+        return None, math.nan
+    if mark and (number := _number(text, mark)) is not None:
+        return "number", number
+    if readings := {_number(text, each) for each in _NUMBER} - {None}:
+        number = readings.pop()
+        return "number", math.nan if mark or readings or number is None else number
+    if date := _YEAR_FIRST.fullmatch(text):
+        iso = f"{date[1]}-{date[3]:0>2}-{date[4]:0>2}{date[5] or ''}"
+        try:
+            return "timestamp" if date[5] else "date", to_number(iso)
+        except OptionError:
+            return "date", math.nan
+    if _OTHER_DATE.fullmatch(text):
+        return "date", math.nan
+    if text in _BOOLEANS:
+        return "number", _BOOLEANS[text]
+    if _INFINITY.fullmatch(text):
+        return "number", float(text)
+    return "text", math.nan
+
+
+def fault(cell: str, mark: str | None, column: Content) -> str:
+    """Why a column cannot hold this cell, and what to do, in words that do not quote it."""
+    content, value = read_cell(cell, mark)
+    if content == "text":
+        if column == "text":
+            return "holds text, not numbers or ISO dates"
+        among = "numbers" if column == "number" else "times"
+        return f"has text among its {among}; correct the cell, or declare it with --missing"
+    if not math.isnan(value):
+        return "mixes numbers and times"
+    if content != "number":
+        if _OTHER_DATE.fullmatch(_plain(cell)):
+            return "has dates that could be day/month or month/day; write them as YYYY-MM-DD"
+        return "has a time that is not valid; write times as YYYY-MM-DD HH:MM:SS"
+    if mark:
+        return "mixes decimal points and decimal commas; use one of them"
+    return (
+        "has numbers whose comma or point could mark either decimals or thousands; save the file"
+        " with commas between columns, decimal points and no thousands separators"
+    )
