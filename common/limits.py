@@ -10,6 +10,8 @@ CLASSES = 1_000
 GRID_NODES = 2**26
 # Points in one call to a server. Clients split longer queries.
 POINTS = 2**22
+# Values in one call to `sample`: 2 GB of float64.
+SAMPLED_VALUES = 2**28
 # One message or model, before and after decompression. Protobuf stops at twice this.
 MESSAGE_BYTES = 2**30
 # Fits that a coordinator runs, and requests that a site works on, at one time.

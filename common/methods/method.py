@@ -39,6 +39,11 @@ class Task:
         return len(self.bandwidth)
 
     @property
+    def precision(self) -> float:
+        """The part of the error that is left to evaluating the model."""
+        return 1e-8 if self.tolerance is None else 0.35 * self.tolerance
+
+    @property
     def equal_share(self) -> float:
         """The bytes for each site, if all send as many."""
         assert self.allowance is not None

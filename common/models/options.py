@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -49,7 +49,7 @@ class Budget:
     site_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        if self.site_bytes is None and not 0 < (self.share or 0) <= 1:
+        if not (self.site_bytes or 0 < (self.share or 0) <= 1):
             raise OptionError("a budget is a share in (0, 1], or bytes for each site such as 64KB")
 
     @classmethod
@@ -78,7 +78,6 @@ class FitOptions:
     budget: Budget | None = None
     tolerance: float | None = None
     seed: int | None = None
-    bounds: Mapping[str, Interval] = field(default_factory=dict)
     sites: tuple[str, ...] = ()
     min_sites: int | None = None
     timeout: float = DEFAULT_TIMEOUT
@@ -91,7 +90,9 @@ class FitOptions:
         for name in ("adjust", "tolerance", "min_sites", "timeout", "epsilon"):
             value = getattr(self, name)
             _require(value is None or 0 < value < math.inf, f"{name} must be a positive number")
-        _require(self.tolerance is None or 1e-12 <= self.tolerance < 1, "tolerance must be in [1e-12, 1)")
+        _require(
+            self.tolerance is None or 1e-12 <= self.tolerance < 1, "tolerance must be in [1e-12, 1)"
+        )
         _require(self.seed is None or 0 <= self.seed < 2**64, "seed must be in [0, 2**64)")
         _require(len(set(map(column_key, columns))) == len(columns), "a column is named twice")
         _require(all(0 < width < math.inf for width in self.widths), "bandwidth must be positive")
@@ -106,7 +107,7 @@ class FitOptions:
         )
         if self.whiten:
             _require(self.kernel == "gaussian", "whiten needs the gaussian kernel")
-            _require(not self.bounds, "whiten cannot be combined with bounds")
+            _require(not self.selection.bounds, "whiten cannot be combined with bounds")
 
     @classmethod
     def parse(cls, columns: str | Iterable[str], **keywords: Unpack[FitKeywords]) -> "FitOptions":
@@ -124,9 +125,9 @@ class FitOptions:
             tuple(map(Condition.parse, names(given.pop("where", ())))),
             _intervals(given.pop("range", {}), axes),
             tuple(dict.fromkeys(map(class_name, given.pop("classes", ())))),
+            _intervals(given.pop("bounds", {}), axes),
         )
         given["rule"], given["widths"] = _bandwidth(given.pop("bandwidth", cls.rule), len(axes))
-        given["bounds"] = _intervals(given.get("bounds", {}), axes)
         given["sites"] = tuple(dict.fromkeys(names(given.get("sites", ()))))
         if "budget" in given:
             given["budget"] = Budget.parse(given["budget"])

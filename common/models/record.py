@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dkde.common.columns import Kind
+import numpy as np
+
+from dkde.common.arrays import Floats
+from dkde.common.columns import Kind, class_name
 from dkde.common.density.shear import Shear
+from dkde.common.errors import OptionError
 from dkde.common.models.options import FitOptions
 from dkde.common.models.report import Report
 from dkde.common.summaries.summary import expect
@@ -19,6 +23,13 @@ class Component:
     weight: float  # of all its rows together
     bandwidth: tuple[float, ...]  # nominal; after the shear, if there is one
     shear: Shear | None = None
+
+    @property
+    def widths(self) -> Floats:
+        """The kernel's standard deviation along each column."""
+        if self.shear is None:
+            return np.array(self.bandwidth)
+        return np.linalg.norm(self.shear.lower * self.bandwidth, axis=1)
 
 
 @dataclass(frozen=True)
@@ -38,3 +49,12 @@ class Record:
     @property
     def columns(self) -> tuple[str, ...]:
         return self.options.selection.columns
+
+    def component(self, label: object) -> Component:
+        if self.options.selection.label is None:
+            raise OptionError("the model has no classes; fit it with a label")
+        for component in self.components:
+            if component.label == class_name(label):
+                return component
+        known = ", ".join(repr(component.label) for component in self.components)
+        raise OptionError(f"the model has no class {class_name(label)!r}, only {known}")

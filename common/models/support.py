@@ -18,6 +18,7 @@ from dkde.common.summaries.summary import expect
 
 class Support(ABC):
     bandwidth: Floats  # the nominal one, less any blur that the method has already added
+    precision: float  # the error, over the peak, that evaluating may add
 
     @abstractmethod
     def density(self, kernel: Kernel) -> Density: ...
@@ -28,6 +29,7 @@ class PointSupport(Support):
     points: Floats  # (m, d)
     weights: Floats  # (m,), positive, on any scale
     bandwidth: Floats
+    precision: float
 
     def __post_init__(self) -> None:
         _check_bandwidth(self.bandwidth)
@@ -37,7 +39,7 @@ class PointSupport(Support):
     def density(self, kernel: Kernel) -> Density:
         from dkde.common.density.points import PointDensity
 
-        return PointDensity(self.points, self.weights, kernel, self.bandwidth)
+        return PointDensity(self.points, self.weights, kernel, self.bandwidth, self.precision)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class GridSupport(Support):
     grid: Grid
     bins: Bins  # on any scale; signed after `spectral` or noise
     bandwidth: Floats
-    precision: float  # the error, over the peak, that evaluating may add
+    precision: float
 
     def __post_init__(self) -> None:
         _check_bandwidth(self.bandwidth)

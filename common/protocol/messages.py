@@ -123,3 +123,21 @@ def merge_by_class(
     for label, summary in second.items():
         merged[label] = merged[label].merge(summary) if label in merged else summary
     return merged
+
+
+def common_kinds(
+    columns: tuple[str, ...], found: Mapping[str, tuple[Kind, ...]]
+) -> tuple[Kind, ...]:
+    """What each column holds, given what it holds in each of several places that have rows."""
+    agreed: list[Kind] = []
+    found = {place: kinds for place, kinds in found.items() if kinds}
+    expect(all(len(kinds) == len(columns) for kinds in found.values()), "a reply is malformed")
+    for axis, column in enumerate(columns if found else ()):
+        places = {kinds[axis]: place for place, kinds in found.items()}
+        if "number" in places and len(places) > 1:
+            times = places.get("date") or places["timestamp"]
+            raise errors.DataError(
+                f"column {column!r} holds numbers in {places['number']} but times in {times}"
+            )
+        agreed.append("timestamp" if len(places) > 1 else next(iter(places)))
+    return tuple(agreed)

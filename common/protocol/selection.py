@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from dkde.common import limits
+from dkde.common.arrays import Floats
 from dkde.common.errors import OptionError
 
 COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
@@ -62,7 +65,7 @@ class Selection:
     """The axes, weights and label of the rows that meet every condition.
 
     Rows outside the declared `ranges` (by axis) or `classes` are left out, like those with a
-    missing value.
+    missing value. A row outside the `bounds` is an error.
     """
 
     columns: tuple[str, ...]
@@ -71,6 +74,7 @@ class Selection:
     where: tuple[Condition, ...] = ()
     ranges: Mapping[str, Interval] = field(default_factory=dict)
     classes: tuple[str, ...] = ()
+    bounds: Mapping[str, Interval] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.columns:
@@ -83,3 +87,8 @@ class Selection:
         """Every column that is read, for any purpose."""
         others = (self.weights, self.label, *(condition.column for condition in self.where))
         return tuple(dict.fromkeys((*self.columns, *filter(None, others))))
+
+    def corners(self, intervals: Mapping[str, Interval]) -> tuple[Floats, Floats]:
+        """The box of these intervals, infinite on the axes that have none."""
+        ends = [intervals.get(name, Interval(-np.inf, np.inf)) for name in self.columns]
+        return np.array([end.low for end in ends]), np.array([end.high for end in ends])

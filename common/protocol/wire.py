@@ -42,12 +42,16 @@ def encode(value: object) -> bytes:
 
 def decode(kind: type[T], content: bytes | memoryview) -> T:
     """Read a value that came from elsewhere. Raises `FormatError` if it is not one."""
-    message = message_class(kind.__name__)()
+    return from_message(kind, parse(kind, content))
+
+
+def parse(kind: type, content: bytes | memoryview) -> Any:
+    message: Any = message_class(kind.__name__)()
     try:
-        message.ParseFromString(content)  # type: ignore[arg-type]
+        message.ParseFromString(content)
     except DecodeError:
         raise FormatError(f"the bytes are not a {kind.__name__}") from None
-    return from_message(kind, message)
+    return message
 
 
 def to_message(value: object) -> Message:

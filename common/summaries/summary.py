@@ -1,11 +1,15 @@
 """The two halves of every question about rows: a recipe, and the summary that it makes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self
+from functools import reduce
+from typing import Self, TypeVar
 
 from dkde.common.arrays import Floats
 from dkde.common.errors import FormatError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,10 @@ class Rows:
     @property
     def total_weight(self) -> float:
         return len(self.values) if self.weights is None else float(self.weights.sum())
+
+    def expect_dimensions(self, dimensions: int) -> None:
+        """Compiled code trusts its shapes, so a recipe checks that it was made for these rows."""
+        expect(self.values.shape[1] == dimensions, "the request is for another number of columns")
 
 
 class Summary(ABC):
@@ -57,3 +65,19 @@ def expect(condition: object, problem: str) -> None:
     """Refuse a value that came from elsewhere."""
     if not condition:
         raise FormatError(problem)
+
+
+def expect_kind(summary: Summary, kind: type[T]) -> T:
+    if not isinstance(summary, kind):
+        raise FormatError(f"it holds {type(summary).__name__} in place of {kind.__name__}")
+    return summary
+
+
+def merge_all(values: Iterable[T], merge: Callable[[T, T], T]) -> T | None:
+    """Merge a stream in a balanced tree, so that summaries that grow are not copied each time."""
+    stack: list[T] = []
+    for count, value in enumerate(values, 1):
+        while count % 2 == 0:
+            value, count = merge(stack.pop(), value), count // 2
+        stack.append(value)
+    return reduce(lambda later, earlier: merge(earlier, later), stack[::-1]) if stack else None

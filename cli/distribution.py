@@ -1,0 +1,106 @@
+"""`dkde cdf`, `quantile`, `prob`, `level`, `grid` and `sample`."""
+
+from typing import TYPE_CHECKING
+
+import click
+import numpy as np
+
+from dkde.cli.arguments import (
+    Points,
+    listed,
+    model_argument,
+    points_options,
+    ranges,
+    where_complete,
+)
+from dkde.cli.display import progress
+from dkde.cli.output import point_columns, write_csv
+from dkde.common.errors import OptionError
+from dkde.points import as_shares
+
+if TYPE_CHECKING:
+    from dkde.model import Model
+
+# Nodes on each axis, by the number of axes.
+_GRID_SIZES = {1: 512, 2: 128, 3: 32}
+
+
+@click.command()
+@model_argument
+@points_options
+def cdf(model: "Model", points: Points) -> None:
+    """Print the probability of being at or below some points."""
+    with progress("evaluating"):
+        values = points.read(model.columns, model.kinds)
+        results = where_complete(model.cdf, values)
+    write_csv([*point_columns(model.columns, model.kinds, values), ("cdf", results)])
+
+
+@click.command()
+@model_argument
+@click.option(
+    "-p", "--p", "shares", multiple=True, metavar="P,Q", default=["0.05,0.25,0.5,0.75,0.95"],
+    show_default=True, help="Probabilities.",
+)  # fmt: skip
+def quantile(model: "Model", shares: tuple[str, ...]) -> None:
+    """Print quantiles of one column.
+
+    They are those of the smoothed density, which is wider than the data's: the kernel adds h² to
+    the variance. If the model has several columns, choose one with --marginal.
+    """
+    p = as_shares(listed(shares))
+    write_csv([("p", p), (model.columns[0], model.quantile(p))])
+
+
+@click.command()
+@model_argument
+@click.option(
+    "--box", multiple=True, required=True, metavar="A=LOW:HIGH",
+    help="One side of the box. An end may be left open, as in age=65:",
+)  # fmt: skip
+def prob(model: "Model", box: tuple[str, ...]) -> None:
+    """Print the probability of a box."""
+    write_csv([("probability", np.array([model.probability(ranges(box))]))])
+
+
+@click.command()
+@model_argument
+@click.option(
+    "--share", "shares", multiple=True, metavar="P,Q", default=["0.5,0.9,0.99"], show_default=True,
+    help="Shares of the mass.",
+)  # fmt: skip
+def level(model: "Model", shares: tuple[str, ...]) -> None:
+    """Print the density whose contour encloses a share of the mass.
+
+    Points with a lower density than the level for 0.99 are the least likely 1%.
+    """
+    share = as_shares(listed(shares))
+    with progress("evaluating"):
+        levels = model.level(share)
+    write_csv([("share", share), ("level", levels)])
+
+
+@click.command()
+@model_argument
+@click.option("--size", metavar="N[,M]", help="Nodes on each axis.  [default: 512, 128² or 32³]")
+@click.option("--range", "ends", multiple=True, metavar="A=LOW:HIGH", help="The ends of an axis.")
+def grid(model: "Model", size: str | None, ends: tuple[str, ...]) -> None:
+    """Print the density on an even grid."""
+    if not all(item.isdecimal() for item in listed(size)):
+        raise OptionError("--size is a whole number, or one for each column")
+    sizes = [int(item) for item in listed(size)] or _GRID_SIZES.get(len(model.columns), 4)
+    with progress("evaluating"):
+        axes, values = model.grid(sizes, ranges(ends))
+    nodes = (mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij"))
+    write_csv([*zip(model.columns, nodes, strict=True), ("density", values.ravel())])
+
+
+@click.command()
+@model_argument
+@click.option("-n", "--count", type=click.IntRange(0), default=1000, show_default=True)
+@click.option("--seed", type=click.IntRange(0), help="Makes the draws repeatable.")
+def sample(model: "Model", count: int, seed: int | None) -> None:
+    """Print random draws from the density."""
+    draws = model.sample(count, seed)
+    columns = [draws[name] for name in model.columns] if draws.dtype.names else draws.T
+    write_csv(list(zip(model.columns, columns, strict=True)))

@@ -1,0 +1,58 @@
+"""The `dkde` command. Each subcommand's module is imported only when it runs."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from dkde.cli.display import note
+from dkde.common.errors import Error, OptionError
+from dkde.common.version import VERSION
+
+# In the order of the help, each with its module.
+_COMMANDS = {
+    "demo": "demo",
+    "fit": "fit",
+    "query": "query",
+    **dict.fromkeys(("cdf", "quantile", "prob", "level", "grid", "sample"), "distribution"),
+    **{name: name for name in ("plot", "classify", "cluster", "verify", "models", "status")},
+    **{name: name for name in ("site", "coordinator", "certs", "kernels")},
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        return getattr(import_module(f"dkde.cli.{_COMMANDS[cmd_name]}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            note(f"Error: {error}" + (f" ({error.detail})" if error.detail else ""))
+            ctx.exit(2 if isinstance(error, OptionError) else 1)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"Warning: {record.getMessage()}")
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="dkde")
+def dkde() -> None:
+    """Kernel density estimation over data that stays at separate sites."""
+
+
+def main() -> None:
+    # gRPC's own log would add lines that repeat an error less clearly.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    logging.lastResort = _Notes(logging.WARNING)
+    dkde(sys.argv[1:], prog_name="dkde")

@@ -1,0 +1,73 @@
+"""Results as CSV on standard output."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkde.cli.display import printable
+from dkde.common.arrays import Floats
+from dkde.common.columns import Kind
+from dkde.common.threads import parallel_map, slices
+from dkde.points import as_given
+
+Column = tuple[str, NDArray[Any]]
+
+# Up to this many rows are written sooner than Arrow is imported.
+_FEW_ROWS = 10_000
+_BLOCK = 2**16
+
+
+def point_columns(names: Sequence[str], kinds: Sequence[Kind], points: Floats) -> list[Column]:
+    return list(zip(names, map(as_given, points.T, kinds), strict=True))
+
+
+def write_csv(columns: Sequence[Column]) -> None:
+    """NaN, NaT and None are empty cells."""
+    names, arrays = zip(*columns, strict=True)
+    cells = [_cells(array) for array in arrays]
+    out, count = sys.stdout.buffer, len(cells[0])
+    out.write(_lines([list(map(as_text, names))]))
+    if count <= _FEW_ROWS:
+        lists = (np.where(array != array, None, array).tolist() for array in cells)
+        out.write(_lines(list(zip(*lists, strict=True))))
+    else:
+        blocks = ([array[part] for array in cells] for part in slices(count, _BLOCK))
+        out.writelines(parallel_map(_many_lines, blocks))
+    out.flush()
+
+
+def as_text(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula, nor a terminal as a command."""
+    formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"-[\d.]+", text)
+    return "'" * bool(formula) + printable(text)
+
+
+def _cells(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind != "M":
+        return array
+    present = ~np.isnat(array)
+    whole = (unit for unit in ("D", "s") if (array.astype(f"M8[{unit}]") == array)[present].all())
+    texts = np.datetime_as_string(array, next(whole, "ms"))  # type: ignore[call-overload]
+    return np.where(present, texts, None)  # type: ignore[call-overload]
+
+
+def _lines(rows: Sequence[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _many_lines(arrays: list[NDArray[Any]]) -> Any:
+    import pyarrow
+    import pyarrow.csv
+
+    columns = [pyarrow.array(array, from_pandas=True) for array in arrays]
+    table, sink = pyarrow.table(columns, [""] * len(columns)), pyarrow.BufferOutputStream()
+    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(False, batch_size=8192))
+    return sink.getvalue()

@@ -1,0 +1,3 @@
+from dkde.cli.main import main
+
+main()

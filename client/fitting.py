@@ -1,0 +1,120 @@
+"""`dkde.fit`: the same rounds as over a network, with every site in this process."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from dkde.common.columns import find_column
+from dkde.common.errors import DataError, Error
+from dkde.common.models.fitted import Fitted
+from dkde.common.models.options import FitKeywords, FitOptions
+from dkde.common.models.support import PointSupport
+from dkde.common.protocol import wire
+from dkde.common.protocol.group import Group
+from dkde.common.protocol.messages import Link, Reply, Request
+from dkde.common.protocol.node import Cancellation
+from dkde.common.summaries.summary import Rows
+from dkde.coordinator import rounds
+from dkde.model import Model
+from dkde.points import is_table
+from dkde.site_node.rows import usable_rows
+from dkde.site_node.shard_node import ShardNode
+from dkde.site_node.shards.opening import open_shard
+from dkde.site_node.shards.shard import Shard
+
+
+def fit(
+    shards: Any, columns: str | Iterable[str] | None = None, **options: Unpack[FitKeywords]
+) -> Model:
+    """Fit one density to all the shards, as if they were pooled.
+
+    `shards` is an array, frame or path, or a list of them; a dict of frames or paths names its
+    sites. `columns` defaults to all but the `weights` and the `label`.
+
+    >>> model = fit([np.array([0.0, 1.0]), np.array([2.0, 3.0])], bandwidth=1)
+    >>> model.pdf([1.5]).round(4)
+    array([0.2408])
+    """
+    opened = {name: open_shard(source) for name, source in _named(shards).items()}
+    if columns is None:
+        others = [name for name in (options.get("weights"), options.get("label")) if name]
+        columns = _shared_columns(opened, others)
+    parsed = FitOptions.parse(columns, **options)
+    nodes = [_InProcess(ShardNode(name, shard)) for name, shard in opened.items()]
+    fitted = rounds.fit(Group("coordinator", nodes), parsed)
+    return Model(fitted, _with_rows(fitted, opened) if parsed.method == "exact" else None)
+
+
+@dataclass(frozen=True)
+class _InProcess:
+    """Counts the bytes that a network would carry."""
+
+    node: ShardNode
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    def ask(self, request: Request, cancellation: Cancellation) -> Reply:
+        try:
+            reply = self.node.ask(request, cancellation)
+        except Error as error:
+            # The caller owns these rows, so may see where the fault lies.
+            raise type(error)(f"{error} ({error.detail})") if error.detail else error from None
+        link = Link(self.name, len(wire.encode(request)), len(wire.encode(reply)))
+        return Reply(reply.summaries, reply.sites, (link,))
+
+
+def _named(shards: Any) -> dict[str, Any]:
+    if isinstance(shards, Mapping) and shards and all(map(is_table, shards.values())):
+        return {str(name): shard for name, shard in shards.items()}
+    if not isinstance(shards, list | tuple) or not shards or not _is_shard(shards[0]):
+        shards = [shards]
+    paths = [each for each in shards if isinstance(each, str | os.PathLike)]
+    stems = [Path(path).name.partition(".")[0] for path in paths]
+    distinct = len(set(stems) - {""}) == len(shards)
+    names = stems if distinct else [f"shard{number}" for number in range(len(shards))]
+    return dict(zip(names, shards, strict=True))
+
+
+def _is_shard(item: Any) -> bool:
+    """A list of plain numbers, or of lists of them, is one shard's rows."""
+    if isinstance(item, list | tuple):
+        return not item or isinstance(item[0], list | tuple)
+    return is_table(item) or bool(np.ndim(item))
+
+
+def _shared_columns(shards: Mapping[str, Shard], others: list[str]) -> list[str]:
+    (first, columns), *rest = ((name, shard.columns()) for name, shard in shards.items())
+    for name, own in rest:
+        if len(own) != len(columns):
+            raise DataError(
+                f"{first} has {len(columns)} columns and {name} has {len(own)}; name those to fit"
+            )
+    return [column for column in columns if not find_column(column, others)]
+
+
+def _with_rows(fitted: Fitted, shards: Mapping[str, Shard]) -> Fitted:
+    """An exact model that holds a copy of its rows, since they are in this process anyway."""
+    record, selection = fitted.record, fitted.record.options.selection
+    batches = [
+        usable_rows(batch, selection, ())
+        for site in record.report.sites
+        for batch in shards[site.name].read(selection)
+    ]
+    supports = {}
+    for each in record.components:
+        parts = [batch[each.label] for batch in batches if each.label in batch]
+        values = np.concatenate([rows.values for rows in parts])
+        points = each.shear.apply(values) if each.shear else values
+        weights = np.concatenate([_weights(rows) for rows in parts])
+        supports[each.label] = PointSupport(points, weights, np.array(each.bandwidth), 0.0)
+    return replace(fitted, supports=supports)
+
+
+def _weights(rows: Rows) -> Any:
+    return np.ones(len(rows.values)) if rows.weights is None else rows.weights

@@ -1,0 +1,152 @@
+"""`linear` (the paper's section 3.3) and `spline`: weights at the nodes of a common grid."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from dkde.common import limits
+from dkde.common.arrays import Floats
+from dkde.common.density.grid import MAX_IDS, Grid
+from dkde.common.errors import LimitError
+from dkde.common.methods.method import BudgetTooSmall, Choice, Method, Task
+from dkde.common.models.report import BYTES_PER_VALUE
+from dkde.common.models.support import GridSupport
+from dkde.common.summaries.bins import Bins, Vector, expect_vector
+from dkde.common.summaries.spreading import CUBIC, LINEAR, spread
+from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
+
+
+@dataclass(frozen=True)
+class Binning(Method):
+    """Without a `unit` a site sends its occupied nodes. With one it sends every node, as float32
+    multiples of that weight, so that its size is known beforehand."""
+
+    grid: Grid
+    unit: float | None = None
+
+    stencil: ClassVar[int]
+    # By the kernel's power, (C, p): one row's error on one axis is at most C·(cell/h)^p.
+    errors: ClassVar[dict[int | None, tuple[float, int]]]
+
+    def __post_init__(self) -> None:
+        expect(min(self.grid.shape) >= self.stencil, "a grid is too small")
+        nodes = self.stencil ** len(self.grid.shape) if self.unit is None else self.grid.size
+        limits.require("grid nodes", nodes, limits.GRID_NODES, "use the method lattice")
+        expect(self.unit is None or 0 < self.unit < math.inf, "a unit of weight is not valid")
+
+    @classmethod
+    def plan(cls, task: Task) -> Self:
+        if task.allowance is None:
+            return cls(cls.grid_of_cells(task, cls.cell_for_tolerance(task)))
+        grid = cls.grid_of_nodes(task, min(task.equal_share / BYTES_PER_VALUE, limits.GRID_NODES))
+        if task.tolerance is not None:
+            finest = np.ceil((task.high - task.low) / cls.cell_for_tolerance(task))
+            cls._require_nodes(task, float(np.maximum(finest, 1).max()))
+        return cls(grid, task.total_weight / task.rows)
+
+    @classmethod
+    def cell_for_tolerance(cls, task: Task) -> Floats:
+        """The cell comes from h, never from the range, so that an outlier cannot coarsen it."""
+        assert task.tolerance is not None
+        constant, order = cls.errors[task.kernel.power]
+        # The errors of the axes add up, except at a kink, where the kernel is zero on one of them.
+        axes = 1 if order == 1 and task.kernel.power else task.dimensions
+        ratio = ((task.tolerance - task.precision) / (constant * axes)) ** (1 / order)
+        return task.bandwidth * min(ratio, 0.5)
+
+    @classmethod
+    def grid_of_cells(cls, task: Task, cell: Floats) -> Grid:
+        """The grid with this cell that covers the rows."""
+        # No row is further from this origin than from zero, so subtracting it loses nothing.
+        origin = np.minimum(np.maximum(task.low, 0.0), task.high)
+        lead, scale = cls.stencil // 2 - 1, 1 / cell
+        first = np.floor((task.low - origin) * scale).tolist()
+        last = np.floor((task.high - origin) * scale).tolist()
+        if (
+            not math.prod(b - a + cls.stencil for a, b in zip(first, last, strict=True))
+            < MAX_IDS / 2
+        ):
+            raise LimitError("the rows span too many bandwidths for a grid; use the method lattice")
+        return Grid(
+            tuple(origin.tolist()),
+            tuple(cell.tolist()),
+            tuple(int(a) - lead for a in first),
+            tuple(int(b) - int(a) + cls.stencil for a, b in zip(first, last, strict=True)),
+        )
+
+    @classmethod
+    def grid_of_nodes(cls, task: Task, nodes: float) -> Grid:
+        """The largest ρ equal parts of each side that fit. The paper rounds up, and overspends."""
+        d = task.dimensions
+        cls._require_nodes(task, 1)
+        side = round(nodes ** (1 / d))
+        side -= side**d > nodes
+        span = task.high - task.low
+        cell = np.where(span > 0, span / (side - cls.stencil + 1), task.bandwidth / side)
+        return Grid(tuple(task.low), tuple(cell), (1 - cls.stencil // 2,) * d, (side,) * d)
+
+    @classmethod
+    def _require_nodes(cls, task: Task, parts: float) -> None:
+        nodes = (parts + cls.stencil - 1) ** task.dimensions
+        limits.require("grid nodes", nodes, limits.GRID_NODES, "use the method lattice")
+        if task.allowance is not None and task.equal_share < BYTES_PER_VALUE * nodes:
+            raise BudgetTooSmall(BYTES_PER_VALUE * nodes / task.equal_share)
+
+    def summarise(self, rows: Rows) -> Bins:
+        return spread(rows, self.grid, self.stencil)
+
+    def finish(self, summary: Summary) -> Summary:
+        if self.unit is None:
+            return summary
+        bins, weights = expect_kind(summary, Bins), np.zeros(self.grid.size, np.float32)
+        weights[bins.ids] = bins.weights / self.unit
+        return Vector(weights)
+
+    def check(self, summary: Summary, dimensions: int) -> None:
+        if self.unit is None:
+            bins = expect_kind(summary, Bins)
+            bins.check(self.grid)
+            weights = bins.weights
+        else:
+            weights = expect_vector(summary, self.grid.size, np.float32).values.astype(np.float64)
+        expect(weights.min() >= 0 and weights.max() > 0, "its weights are not positive")
+
+    def support(self, summary: Summary, task: Task) -> GridSupport:
+        bins = Bins.dense(summary.values) if isinstance(summary, Vector) else summary
+        smoothing = self.smoothing(task.bandwidth)
+        return GridSupport(self.grid, expect_kind(bins, Bins), smoothing, task.precision)
+
+    @abstractmethod
+    def smoothing(self, bandwidth: Floats) -> Floats:
+        """The bandwidth with which the nodes are summed."""
+
+    def describe(self, summary: Summary) -> Choice:
+        nodes = " × ".join(f"{size:,}" for size in self.grid.shape) + " nodes"
+        if isinstance(summary, Bins):
+            nodes += f", {len(summary.weights):,} occupied"
+        return Choice(type(self).__name__.lower(), nodes)
+
+
+@dataclass(frozen=True)
+class Linear(Binning):
+    stencil = LINEAR
+    errors: ClassVar = {None: (0.125, 2), 0: (0.29, 1), 1: (0.23, 1), 2: (0.15, 2), 3: (0.09, 2)}
+
+    def smoothing(self, bandwidth: Floats) -> Floats:
+        return bandwidth
+
+
+@dataclass(frozen=True)
+class Spline(Binning):
+    """Cubic B-spline weights, which keep each row's mean and add the same variance to all."""
+
+    stencil = CUBIC
+    errors: ClassVar = {None: (0.0095, 4), 0: (0.36, 1), 1: (0.24, 1), 2: (0.19, 2), 3: (0.06, 2)}
+
+    def smoothing(self, bandwidth: Floats) -> Floats:
+        # Under a small budget the blur may be wider than the kernel. Some smoothing must remain.
+        blur = np.square(self.grid.cell) / 3
+        return np.sqrt(np.maximum(bandwidth**2 - blur, np.minimum(bandwidth**2, blur) / 2))

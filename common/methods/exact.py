@@ -1,0 +1,49 @@
+"""`exact` (the paper's section 3.2): the sites sum their kernels at the points of each query."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dkde.common import limits
+from dkde.common.arrays import Floats
+from dkde.common.density.kernels import kernel_named
+from dkde.common.density.sums import log_kernel_sums
+from dkde.common.summaries.summary import Recipe, Rows, Summary, expect, expect_kind
+
+
+@dataclass(frozen=True)
+class LogSums(Summary):
+    """Logarithms, so that a sum far from the data does not round to zero."""
+
+    values: Floats
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(np.logaddexp(self.values, other.values))
+
+    @property
+    def payload_bytes(self) -> int:
+        return self.values.nbytes
+
+
+@dataclass(frozen=True)
+class SumKernels(Recipe):
+    points: Floats
+    kernel: str
+    bandwidth: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        expect(self.points.shape[1:] == (len(self.bandwidth),), "the points have the wrong shape")
+        expect(all(0 < width < np.inf for width in self.bandwidth), "a bandwidth is not valid")
+        limits.require("points", len(self.points), limits.POINTS)
+        expect(not np.isnan(self.points).any(), "a point is NaN")
+
+    def summarise(self, rows: Rows) -> LogSums:
+        rows.expect_dimensions(len(self.bandwidth))
+        kernel, bandwidth = kernel_named(self.kernel), np.array(self.bandwidth)
+        return LogSums(log_kernel_sums(rows.values, rows.weights, self.points, kernel, bandwidth))
+
+    def check(self, summary: Summary, dimensions: int) -> None:
+        values = expect_kind(summary, LogSums).values
+        expect(values.shape == (len(self.points),), "its sums have the wrong shape")
+        expect((values < np.inf).all(), "its sums are not finite")

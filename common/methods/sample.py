@@ -1,0 +1,128 @@
+"""`sample` (the paper's section 3.3): each site sends a uniform sample of its rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkde.common import limits
+from dkde.common.arrays import Floats
+from dkde.common.errors import OptionError
+from dkde.common.methods.method import BudgetTooSmall, Choice, Method, Task
+from dkde.common.models.report import BYTES_PER_VALUE
+from dkde.common.models.support import PointSupport
+from dkde.common.summaries.reservoir import Reservoir
+from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
+
+
+@dataclass(frozen=True)
+class SiteSample:
+    """Rows as float32, about their median, so that a large offset costs no precision."""
+
+    centre: tuple[float, ...]
+    unit: float
+    weight: float  # of all the site's rows, which the sample stands for
+    offsets: NDArray[np.float32]  # (m, d), in units
+    weights: NDArray[np.float32] | None  # relative to one another
+
+    def points(self) -> Floats:
+        return self.offsets.astype(np.float64) * self.unit + self.centre
+
+    def scaled_weights(self) -> Floats:
+        relative = np.ones(len(self.offsets)) if self.weights is None else self.weights
+        return relative.astype(np.float64) * (self.weight / relative.sum(dtype=np.float64))
+
+
+@dataclass(frozen=True)
+class Samples(Summary):
+    parts: tuple[SiteSample, ...]
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.parts + other.parts)
+
+    @property
+    def payload_bytes(self) -> int:
+        arrays = (array for part in self.parts for array in (part.offsets, part.weights))
+        return sum(array.nbytes for array in arrays if array is not None)
+
+
+@dataclass(frozen=True)
+class Sample(Method):
+    """A site of n rows sends `fixed_rows + rows_per_row·(n − 1)` of them, rounded down."""
+
+    fixed_rows: float
+    rows_per_row: float
+    most_rows: int  # at any site, which bounds the memory while its rows stream past
+
+    def __post_init__(self) -> None:
+        valid = 1 <= self.fixed_rows < np.inf and 0 <= self.rows_per_row <= 1 <= self.most_rows
+        expect(valid, "a sample's size is not valid")
+
+    @classmethod
+    def plan(cls, task: Task) -> Self:
+        if task.allowance is None:
+            raise OptionError("the method sample needs a budget")
+        if task.tolerance is not None:
+            raise OptionError("the method sample cannot promise a tolerance; use lattice or auto")
+        row_bytes = BYTES_PER_VALUE * (task.dimensions + task.weighted)
+        sites, each = len(task.site_rows), task.equal_share / row_bytes
+        if each < 1:
+            raise BudgetTooSmall(1 / each)
+        if task.allowance.total is None:
+            fixed, rate = each, 0.0
+        else:
+            fixed, rate = 1.0, min(1.0, (each - 1) * sites / max(task.rows - sites, 1))
+        sizes = [min(rows, _size(fixed, rate, rows)) for rows in task.site_rows]
+        limits.require("bytes of sampled rows", 2 * row_bytes * sum(sizes), limits.MESSAGE_BYTES)
+        return cls(fixed, rate, max(sizes))
+
+    def summarise(self, rows: Rows) -> Reservoir:
+        return Reservoir.of(rows, self.most_rows)
+
+    def finish(self, summary: Summary) -> Samples:
+        seen = expect_kind(summary, Reservoir)
+        kept = seen.cut(_size(self.fixed_rows, self.rows_per_row, seen.count))
+        centre = np.median(kept.values, axis=0)
+        offsets = kept.values - centre
+        unit = 2.0 ** int(np.frexp(np.abs(offsets).max())[1])
+        weights = None if kept.weights is None else kept.weights / kept.weights.max()
+        part = SiteSample(
+            tuple(centre),
+            unit,
+            seen.total_weight,
+            (offsets / unit).astype(np.float32),
+            None if weights is None else np.maximum(weights, 1e-37).astype(np.float32),
+        )
+        return Samples((part,))
+
+    def check(self, summary: Summary, dimensions: int) -> None:
+        parts = expect_kind(summary, Samples).parts
+        expect(parts, "it holds no sample")
+        for part in parts:
+            expect(
+                part.offsets.shape[1:] == (dimensions,) == (len(part.centre),)
+                and len(part.offsets) > 0
+                and (part.weights is None or part.weights.shape == part.offsets.shape[:1]),
+                "its sample has the wrong shape",
+            )
+            with np.errstate(all="ignore"):
+                weights, finite = part.scaled_weights(), np.isfinite(part.points()).all()
+            expect(
+                finite and ((weights > 0) & (weights < np.inf)).all(), "its sample is not finite"
+            )
+
+    def support(self, summary: Summary, task: Task) -> PointSupport:
+        parts = expect_kind(summary, Samples).parts
+        points = np.concatenate([part.points() for part in parts])
+        weights = np.concatenate([part.scaled_weights() for part in parts])
+        return PointSupport(points, weights, task.bandwidth, task.precision)
+
+    def describe(self, summary: Summary) -> Choice:
+        rows = sum(len(part.offsets) for part in expect_kind(summary, Samples).parts)
+        return Choice("sample", f"{rows:,} rows", holds_rows=True)
+
+
+def _size(fixed_rows: float, rows_per_row: float, rows: int) -> int:
+    # The margin keeps a size that is whole on paper from rounding down.
+    return int(fixed_rows + rows_per_row * (rows - 1) + 1e-7)

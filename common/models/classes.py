@@ -1,0 +1,107 @@
+"""A density and a share for each class, and the classifier that they make."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dkde.common.arrays import Floats
+from dkde.common.columns import class_name
+from dkde.common.density.density import Density
+from dkde.common.density.mixture import Mixture
+from dkde.common.errors import DataError, OptionError
+from dkde.common.threads import parallel_map, slices
+
+# Points whose logs, for every class, stay in the cache while they are normalised.
+_BLOCK = 2**16
+
+
+@dataclass(frozen=True)
+class Classes:
+    densities: Mapping[str, Density]
+    log_shares: Floats  # in the same order, up to a constant
+
+    @cached_property
+    def shares(self) -> Floats:
+        shares = np.exp(self.log_shares - self.log_shares.max())
+        return shares / shares.sum()
+
+    @cached_property
+    def mixture(self) -> Density:
+        pairs = zip(self.densities.values(), self.shares, strict=True)
+        parts = [density for density, share in pairs if share > 0]
+        return parts[0] if len(parts) == 1 else Mixture(parts, self.shares[self.shares > 0])
+
+    def only(self, label: str) -> "Classes":
+        if label not in self.densities:
+            raise OptionError(f"class {label!r} has no mass in this part of the model")
+        return Classes({label: self.densities[label]}, np.zeros(1))
+
+    def marginal(self, axes: Sequence[int]) -> "Classes":
+        marginals = {label: density.marginal(axes) for label, density in self.densities.items()}
+        return Classes(marginals, self.log_shares)
+
+    def conditional(self, given: Mapping[int, float]) -> "Classes":
+        """A class with no mass at the given values is left out."""
+        logs = self.log_shares
+        if len(logs) > 1:
+            logs = (
+                logs + self.marginal(list(given))._logpdfs(np.array([list(given.values())]))[:, 0]
+            )
+        present = [label for label, log in zip(self.densities, logs, strict=True) if log > -np.inf]
+        if not present:
+            raise DataError("the density is zero at the given values")
+        densities = {label: self.densities[label].conditional(given) for label in present}
+        return Classes(densities, logs[logs > -np.inf])
+
+    def posterior(self, points: Floats, priors: Mapping[str, float] | None = None) -> Floats:
+        """The paper's odds (section 4.2), in log space. Where every density is 0, the priors."""
+        log_priors = (self.log_shares if priors is None else self._log_priors(priors))[:, None]
+        odds = self._logpdfs(points)
+
+        def normalise(part: slice) -> None:
+            logs = odds[:, part]
+            logs += log_priors
+            top = logs.max(axis=0)
+            nowhere = top == -np.inf
+            logs[:, nowhere], top[nowhere] = log_priors, log_priors.max()
+            logs -= top
+            np.exp(logs, out=logs)
+            logs /= logs.sum(axis=0)
+
+        list(parallel_map(normalise, slices(len(points), _BLOCK)))
+        return odds.T
+
+    def _logpdfs(self, points: Floats) -> Floats:
+        return np.array([density.logpdf(points) for density in self.densities.values()])
+
+    def _log_priors(self, priors: Mapping[str, float]) -> Floats:
+        if priors.keys() != self.densities.keys():
+            raise OptionError(
+                f"give a prior for each class: {', '.join(map(repr, self.densities))}"
+            )
+        values = np.array([priors[label] for label in self.densities], np.float64)
+        if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
+            raise OptionError("priors must be finite, not negative, and not all zero")
+        with np.errstate(divide="ignore"):
+            return np.log(values)
+
+
+def class_values(labels: Sequence[str]) -> list[Any]:
+    """Labels as the booleans or numbers that they all spell, or else as text."""
+    if set(labels) <= {"true", "false"}:
+        return [label == "true" for label in labels]
+    for number in (int, float):
+        try:
+            values = [number(label) for label in labels]
+        except ValueError:
+            continue
+        if all(class_name(v) == label and v == v for v, label in zip(values, labels, strict=True)):
+            return values
+    return list(labels)
+
+
+def in_class_order(labels: Sequence[str]) -> list[str]:
+    return [label for _, label in sorted(zip(class_values(labels), labels, strict=True))]

@@ -1,0 +1,95 @@
+"""The `.dkde` file: a header, then a `Record` and the rest of a `Fitted`, each with a checksum.
+
+docs/model-format.md has the layout.
+"""
+
+import struct
+import zlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dkde.common import limits
+from dkde.common.errors import Error, FormatError, StorageError
+from dkde.common.models.record import Record
+from dkde.common.protocol import wire
+
+if TYPE_CHECKING:
+    from dkde.common.models.fitted import Fitted
+
+SUFFIX = ".dkde"
+FORMAT_VERSION = 1
+
+# As in PNG, the first bytes show a transfer in text mode.
+_MAGIC = b"\x89DKDE\r\n\x1a"
+# The magic and the version, then each section's length and CRC-32.
+_HEADER = struct.Struct("<8sIQIQI")
+
+
+def dumps(fitted: "Fitted") -> bytes:
+    record, body = wire.encode(fitted.record), wire.to_message(fitted)
+    body.ClearField("record")
+    supports = body.SerializeToString(deterministic=True)
+    limits.require("bytes of model", len(record) + len(supports), limits.MESSAGE_BYTES)
+    sections = (len(record), zlib.crc32(record), len(supports), zlib.crc32(supports))
+    return b"".join((_HEADER.pack(_MAGIC, FORMAT_VERSION, *sections), record, supports))
+
+
+def loads(content: bytes, source: str) -> "Fitted":
+    from dkde.common.models.fitted import Fitted
+
+    try:
+        record_size, record_sum, _, checksum = _read_header(content, len(content))
+        sections = memoryview(content)[_HEADER.size :]
+        record = _verified(sections[:record_size], record_sum)
+        body = wire.parse(Fitted, _verified(sections[record_size:], checksum))
+        body.record.CopyFrom(wire.parse(Record, record))
+        return wire.from_message(Fitted, body)
+    except Error as error:
+        raise FormatError(f"cannot open {source}: {error}") from None
+
+
+def read(path: Path) -> "Fitted":
+    read_record(path)  # refuses another kind of file, or one past the limit, before reading it all
+    return loads(_read_bytes(path), str(path))
+
+
+def read_record(path: Path) -> Record:
+    """Read only what describes a model, not its points."""
+    header = _read_bytes(path, _HEADER.size)
+    try:
+        size, checksum, _, _ = _read_header(header, path.stat().st_size)
+        content = memoryview(_read_bytes(path, _HEADER.size + size))[_HEADER.size :]
+        return wire.decode(Record, _verified(content, checksum))
+    except Error as error:
+        raise FormatError(f"cannot open {path}: {error}") from None
+
+
+def _read_bytes(path: Path, size: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise StorageError(f"cannot open {path}: {error.strerror}") from None
+
+
+def _read_header(start: bytes, file_size: int) -> list[int]:
+    if not _MAGIC.startswith(start[: len(_MAGIC)]):
+        raise FormatError("it is not a dkde model")
+    if len(start) < _HEADER.size:
+        raise FormatError("the file is cut off")
+    _, version, *sections = _HEADER.unpack_from(start)
+    if version > FORMAT_VERSION:
+        raise FormatError(f"it has format {version}, from a newer dkde; upgrade to open it")
+    size = sections[0] + sections[2]
+    if file_size < _HEADER.size + size:
+        raise FormatError("the file is cut off")
+    if file_size > _HEADER.size + size or version < 1:
+        raise FormatError("the file is damaged")
+    limits.require("bytes of model", size, limits.MESSAGE_BYTES)
+    return sections
+
+
+def _verified(section: memoryview, checksum: int) -> memoryview:
+    if zlib.crc32(section) != checksum:
+        raise FormatError("the file is damaged (its checksum is wrong)")
+    return section

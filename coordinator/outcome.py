@@ -1,0 +1,90 @@
+"""From what the rounds gathered to a model with its report."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from dkde.common.methods.method import Choice, Method, Task
+from dkde.common.models.fitted import Fitted
+from dkde.common.models.options import FitOptions
+from dkde.common.models.record import Component, Record
+from dkde.common.models.report import BYTES_PER_VALUE, Report, SiteReport
+from dkde.common.models.support import Support
+from dkde.common.protocol.messages import Reply, common_kinds
+from dkde.common.summaries.summary import expect
+from dkde.common.version import VERSION
+from dkde.coordinator.bandwidth import Bandwidths
+from dkde.coordinator.oddities import odd_columns
+from dkde.coordinator.sites import Sites
+
+_EXACT = Choice("exact", "every row, at each query")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    first: Reply
+    components: tuple[Component, ...]
+    bandwidths: Bandwidths
+    supports: Mapping[str, Support] = field(default_factory=dict)
+    choices: tuple[Choice, ...] = (_EXACT,)
+    tolerance: float | None = None
+    payloads: Mapping[str, int] = field(default_factory=dict)
+
+    def with_models(self, plans: Mapping[str, tuple[Task, Method]], reply: Reply) -> "Outcome":
+        models = reply.summaries
+        expect(models.keys() == plans.keys(), "the sites sent no model for rows that they counted")
+        return replace(
+            self,
+            supports={
+                label: method.support(models[label], task)
+                for label, (task, method) in plans.items()
+            },
+            choices=tuple(method.describe(models[label]) for label, (_, method) in plans.items()),
+            tolerance=next(task.tolerance for task, _ in plans.values()),
+            payloads={site.name: site.payload_bytes for site in reply.sites},
+        )
+
+    def fitted(self, options: FitOptions, sites: Sites, started: float) -> Fitted:
+        columns = options.selection.columns
+        kinds = common_kinds(columns, {f"site {s.name}": s.kinds for s in self.first.sites})
+        record = Record(
+            options,
+            kinds or ("number",) * len(columns),
+            self.components,
+            self._report(options, sites, time.perf_counter() - started),
+            sites.fingerprints,
+            VERSION,
+            datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        return Fitted(record, self.supports)
+
+    def _report(self, options: FitOptions, sites: Sites, seconds: float) -> Report:
+        selection = options.selection
+        rows = sum(component.rows for component in self.components)
+        largest = max(zip(self.choices, self.components, strict=False), key=lambda x: x[1].rows)[0]
+        several = len(self.choices) > 1
+        return Report(
+            method=", ".join(dict.fromkeys(choice.method for choice in self.choices)),
+            resolution=largest.resolution + " in the largest class" * several,
+            rule=self.bandwidths.rule,
+            rows=rows,
+            rounds=sites.rounds,
+            seconds=seconds,
+            centralised_bytes=BYTES_PER_VALUE * rows * len(selection.columns),
+            sites=tuple(
+                SiteReport(
+                    site.name,
+                    None if site.dropped is None else sum(site.rows.values()),
+                    site.dropped,
+                    self.payloads.get(site.name, 0),
+                    sites.bytes_up[site.name],
+                    sites.bytes_down[site.name],
+                )
+                for site in self.first.sites
+            ),
+            tolerance=self.tolerance,
+            holds_rows=any(choice.holds_rows for choice in self.choices),
+            missing_sites=sites.missing,
+            notes=(*self.bandwidths.notes, *odd_columns(selection.columns, self.first.sites)),
+        )

@@ -1,0 +1,78 @@
+"""Choosing each class's method and resolution."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dkde.common.errors import OptionError
+from dkde.common.methods.binning import Spline
+from dkde.common.methods.method import Allowance, BudgetTooSmall, Method, Task
+from dkde.common.methods.table import METHODS
+from dkde.common.models.options import Budget, FitOptions
+from dkde.common.models.report import BYTES_PER_VALUE
+
+
+def check_method(options: FitOptions) -> None:
+    """Refuse before any site is asked."""
+    names = ("auto", "exact", *METHODS)
+    if options.method not in names:
+        raise OptionError(f"unknown method {options.method!r}; choose from {', '.join(names)}")
+    if options.method == "exact" and options.budget:
+        raise OptionError("the method exact sends no model, so it takes no budget")
+
+
+def plan(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, tuple[Task, Method]]:
+    """Give each class its tolerance or its share of the budget, and then its method."""
+    choose: Callable[[Task], Method] = METHODS.get(options.method, _auto)
+    rows = sum(task.rows for task in tasks.values())
+    plans, shortfalls = {}, []
+    for label, task in tasks.items():
+        if options.budget:
+            # A tenth is divided equally, so that a rare class still gets a model.
+            share = 0.1 / len(tasks) + 0.9 * task.rows / rows if len(tasks) > 1 else 1.0
+            task = replace(
+                task, allowance=_allowance(options.budget, share, rows * task.dimensions)
+            )
+        elif task.tolerance is None:
+            smooth = task.kernel.power is None and task.dimensions <= 3
+            task = replace(task, tolerance=1e-4 if smooth else 1e-2)
+        try:
+            plans[label] = task, choose(task)
+        except BudgetTooSmall as short:
+            shortfalls.append(short.factor)
+    if options.budget and shortfalls:
+        raise OptionError(f"the budget is too small; {_smallest(options.budget, max(shortfalls))}")
+    return plans
+
+
+def _allowance(budget: Budget, share: float, values: int) -> Allowance:
+    if budget.site_bytes is not None:
+        return Allowance(each=share * budget.site_bytes)
+    return Allowance(total=share * (budget.share or 0) * BYTES_PER_VALUE * values)
+
+
+def _smallest(budget: Budget, factor: float) -> str:
+    if budget.site_bytes is not None:
+        return f"the smallest that works is {math.ceil(budget.site_bytes * factor)}B"
+    share = (budget.share or 0) * factor
+    step = 10 ** (math.floor(math.log10(share)) - 2)
+    return f"the smallest that works is {math.ceil(share / step + 1e-6) * step:.3g}"
+
+
+def _auto(task: Task) -> Method:
+    if task.dimensions <= 3 and (task.allowance or _grid_is_affordable(task)):
+        return Spline.plan(task)
+    return METHODS["lattice"](task)
+
+
+def _grid_is_affordable(task: Task) -> bool:
+    """Whether the grid over the bulk of the rows is small enough to send and to smooth."""
+    cell, span = Spline.cell_for_tolerance(task), task.high - task.low
+    bulk = np.minimum(span, 10 * task.deviation)
+    # Where a few rows make the deviation, assume the spread for which a rule gives this bandwidth.
+    usual = 10 * task.bandwidth * task.rows ** (1 / (task.dimensions + 4))
+    bulk = np.where(span > 50 * task.deviation, np.minimum(bulk, usual), bulk)
+    ids, nodes = math.prod((span / cell + 5).tolist()), math.prod((bulk / cell + 4).tolist())
+    return ids < 2**60 and nodes <= min(max(16 * task.rows, 2**24), 2**27)

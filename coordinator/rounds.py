@@ -1,0 +1,75 @@
+"""A fit: the paper's two rounds."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from dkde.common import limits
+from dkde.common.errors import DataError
+from dkde.common.models.fitted import Fitted
+from dkde.common.models.options import FitOptions
+from dkde.common.protocol.messages import ALL, Reply
+from dkde.common.protocol.node import Cancellation, Node
+from dkde.common.summaries.moments import Measure, Moments
+from dkde.common.summaries.sheared import sheared
+from dkde.common.summaries.summary import expect_kind
+from dkde.coordinator import tasks
+from dkde.coordinator.bandwidth import check_rule, choose_bandwidths
+from dkde.coordinator.outcome import Outcome
+from dkde.coordinator.plan import check_method, plan
+from dkde.coordinator.sites import Dropout, Sites
+
+
+def fit(
+    node: Node,
+    options: FitOptions,
+    *,
+    analyst: str = "",
+    cancellation: Cancellation | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Fitted:
+    started = time.perf_counter()
+    check_method(options)
+    check_rule(options)
+    sites = Sites(
+        node,
+        options.selection,
+        options.timeout,
+        options.sites,
+        options.min_sites,
+        analyst,
+        secrets.randbits(64) if options.seed is None else options.seed,
+        cancellation or Cancellation(),
+        progress,
+    )
+    while True:
+        with suppress(Dropout):
+            return _two_rounds(sites, options).fitted(options, sites, started)
+
+
+def _two_rounds(sites: Sites, options: FitOptions) -> Outcome:
+    # Round 1: a convergecast for |D|, σ̂ and the range, from which the bandwidth follows.
+    first = sites.summarise("counting rows", {ALL: Measure()})
+    moments = _moments(first)
+    bandwidths = choose_bandwidths(options, moments, sites)
+    classes = tasks.components(options, moments, bandwidths.by_class)
+    outcome = Outcome(first, classes, bandwidths)
+    if options.method == "exact":
+        return outcome
+
+    # Round 2: broadcast the grid, and merge the local models into the global one.
+    plans = plan(
+        options, {c.label: tasks.task(options, c, moments[c.label], first.sites) for c in classes}
+    )
+    recipes = {c.label: sheared(plans[c.label][1], c.shear) for c in classes}
+    return outcome.with_models(plans, sites.summarise("gathering local models", recipes))
+
+
+def _moments(reply: Reply) -> Mapping[str, Moments]:
+    if not reply.summaries:
+        dropped = sum(site.dropped or 0 for site in reply.sites)
+        reason = f": all {dropped:,} miss a value or lie outside the range" if dropped else ""
+        raise DataError(f"no site has a row to fit{reason}")
+    limits.require("classes", len(reply.summaries), limits.CLASSES)
+    return {label: expect_kind(summary, Moments) for label, summary in reply.summaries.items()}

@@ -1,0 +1,99 @@
+"""The coordinator's side of each round: ask, judge the failures, and keep the accounts."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from dkde.common.errors import Error, OptionError, UnreachableError, error_named
+from dkde.common.protocol.messages import Failure, Question, Reply, Request, Summarise
+from dkde.common.protocol.node import Cancellation, Node
+from dkde.common.protocol.selection import Selection
+from dkde.common.summaries.summary import Recipe
+
+
+class Dropout(Exception):
+    """A site that answered an earlier round is gone, so the fit must start again without it."""
+
+
+@dataclass
+class Sites:
+    """The sites of one fit or exact query, from round to round."""
+
+    node: Node
+    selection: Selection
+    timeout: float
+    wanted: tuple[str, ...] = ()  # all, if empty
+    min_sites: int | None = None
+    analyst: str = ""
+    seed: int = 0
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    progress: Callable[[str], None] | None = None
+
+    rounds: int = 0
+    members: tuple[str, ...] = ()  # those that answered the first round
+    missing: tuple[str, ...] = ()
+    fingerprints: Mapping[str, int] = field(default_factory=dict)
+    bytes_up: Counter[str] = field(default_factory=Counter)
+    bytes_down: Counter[str] = field(default_factory=Counter)
+
+    def summarise(self, purpose: str, recipes: Mapping[str, Recipe]) -> Reply:
+        question = Summarise(self.selection, recipes, self.fingerprints, self.seed)
+        reply = self.ask(purpose, question)
+        self.fingerprints = {
+            site.name: site.fingerprint for site in reply.sites if site.fingerprint is not None
+        }
+        return reply
+
+    def ask(self, purpose: str, question: Question) -> Reply:
+        """One round. Every later round asks just the sites that answered the first."""
+        self.rounds += 1
+        if self.progress:
+            self.progress(f"round {self.rounds}: {purpose}")
+        expected = self.members or tuple(name for name in self.wanted if name not in self.missing)
+        request = Request(question, self.analyst, (), expected, self.missing, self.timeout)
+        reply = self.node.ask(request, self.cancellation)
+        for link in reply.links:
+            self.bytes_up[link.name] += link.bytes_up
+            self.bytes_down[link.name] += link.bytes_down
+
+        answered = tuple(site.name for site in reply.sites)
+        absent = [name for name in expected if name not in answered]
+        if absent or (reply.failures and not expected):
+            self._judge(reply.failures, answered, absent)
+        self._require_enough(answered, ())
+        self.members = answered
+        return reply
+
+    def _judge(
+        self, failures: tuple[Failure, ...], answered: tuple[str, ...], absent: list[str]
+    ) -> None:
+        """Raise the failures, unless a partial fit may go on without these sites."""
+        if refusals := tuple(failure for failure in failures if not failure.is_outage):
+            raise _error(refusals)
+        if not failures and not self.missing:
+            raise OptionError(f"there is no site named {', '.join(absent)}")
+        self._require_enough(answered, failures)
+        if self.min_sites is None:
+            raise _error(failures)
+        lost = (*self.missing, *(failure.name for failure in failures), *absent)
+        self.missing = tuple(dict.fromkeys(lost))
+        if self.members:
+            self.members, self.fingerprints, self.wanted = (), {}, answered
+            raise Dropout
+
+    def _require_enough(self, answered: tuple[str, ...], failures: tuple[Failure, ...]) -> None:
+        if self.min_sites is not None and len(answered) < self.min_sites:
+            shortfall = f"{self.min_sites} sites are needed and {len(answered)} answered"
+            raise UnreachableError(f"{shortfall}: {_error(failures)}" if failures else shortfall)
+
+
+def _error(failures: tuple[Failure, ...]) -> Error:
+    """One line for all, naming together the sites that failed alike."""
+    names: dict[str, list[str]] = {}
+    for failure in failures:
+        names.setdefault(failure.message, []).append(failure.name)
+    lines = (
+        f"site{'s' * (len(sites) > 1)} {', '.join(sites)}: {message}"
+        for message, sites in names.items()
+    )
+    return error_named(failures[0].kind, "; ".join(lines))

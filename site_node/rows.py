@@ -1,0 +1,118 @@
+"""From a batch as it was read to the usable rows of each class."""
+
+import zlib
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.compiled import compiled
+from dkde.common.errors import DataError
+from dkde.common.protocol.messages import ALL
+from dkde.common.protocol.selection import Selection
+from dkde.common.summaries.summary import Rows
+from dkde.site_node.shards.shard import Batch
+
+Mask = NDArray[np.bool_]
+
+
+def usable_rows(
+    batch: Batch, selection: Selection, seed: tuple[int, ...], *, lenient: bool = False
+) -> dict[str, Rows]:
+    """The rows that miss no value, weigh something and lie within what was declared, by class.
+
+    An impossible value is an error or, if `lenient`, leaves its row out too.
+    """
+    if not len(batch.values):
+        return {}
+    finite = _is_finite(batch.values)
+    unwanted = list(_unwanted(batch, selection, finite))
+    for problem, wrong in _impossible(batch, selection, finite):
+        if not lenient and (wrong & ~reduce(np.logical_or, unwanted, np.False_)).any():
+            raise DataError(problem)
+        unwanted.append(wrong)
+    left_out = reduce(np.logical_or, unwanted, np.False_)
+
+    if batch.labels is None and not left_out.any():
+        return {ALL: Rows(batch.values, batch.weights, seed)}
+    if batch.labels is None:
+        members = {ALL: np.flatnonzero(~left_out)}
+    else:
+        members = _members(batch.classes, np.where(left_out, -1, batch.labels))
+    return {
+        label: Rows(
+            _take(batch.values, index),
+            None if batch.weights is None else batch.weights[index],
+            (*seed, text_seed(label)),
+        )
+        for label, index in members.items()
+        if len(index)
+    }
+
+
+def text_seed(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+def fingerprint(label: str, rows: Rows) -> int:
+    """A sum of the rows' hashes, so neither their order nor their files' format changes it."""
+    hashes = np.full(len(rows.values), text_seed(label), np.uint64)
+    for column in (*rows.values.T, *(() if rows.weights is None else (rows.weights,))):
+        _mix(hashes, column.view(np.uint64))
+    return int(hashes.sum())
+
+
+def _is_finite(values: Floats) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(values.sum()))
+
+
+def _unwanted(batch: Batch, selection: Selection, finite: bool) -> Iterator[Mask]:
+    for name, column in zip(selection.columns, batch.values.T, strict=True):
+        if not finite:
+            yield np.isnan(column)
+        if span := selection.ranges.get(name):
+            yield (column < span.low) | (column > span.high)
+    if batch.weights is not None:
+        yield (batch.weights == 0) | np.isnan(batch.weights)
+    if batch.labels is not None:
+        undeclared = [bool(selection.classes) and c not in selection.classes for c in batch.classes]
+        yield np.array([*undeclared, True])[batch.labels]
+
+
+def _impossible(batch: Batch, selection: Selection, finite: bool) -> Iterator[tuple[str, Mask]]:
+    for name, column in zip(selection.columns, batch.values.T, strict=True):
+        if not finite:
+            yield f"column {name!r} holds infinity", np.isinf(column)
+        if span := selection.bounds.get(name):
+            outside = (column < span.low) | (column > span.high)
+            yield f"column {name!r} has values outside its bounds", outside
+    if batch.weights is not None:
+        yield f"column {selection.weights!r} holds a negative weight", batch.weights < 0
+        yield f"column {selection.weights!r} holds infinity", np.isinf(batch.weights)
+
+
+def _members(classes: tuple[str, ...], labels: Integers) -> dict[str, Integers]:
+    # A stable sort of short integers is a radix sort.
+    order = np.argsort(labels.astype(np.int16), kind="stable")
+    ends = np.bincount(labels + 1, minlength=len(classes) + 1).cumsum()
+    return {label: order[ends[k] : ends[k + 1]] for k, label in enumerate(classes)}
+
+
+def _take(values: Floats, index: Integers) -> Floats:
+    """Rows by position, copied along whichever way the values lie in memory."""
+    if values.flags.c_contiguous:
+        return values.take(index, axis=0)
+    return values.T.take(index, axis=1).T
+
+
+@compiled()
+def _mix(hashes: NDArray[np.uint64], bits: NDArray[np.uint64]) -> None:
+    """SplitMix64's finaliser."""
+    for i in range(len(hashes)):
+        x = (hashes[i] + np.uint64(0x9E3779B97F4A7C15)) ^ bits[i]
+        x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        hashes[i] = x ^ (x >> np.uint64(31))

@@ -1,0 +1,50 @@
+"""The node that answers from a shard."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import dkde.common.methods.table  # noqa: F401  (a recipe must be imported before it can arrive)
+from dkde.common.errors import DataError, RefusedError
+from dkde.common.protocol.messages import Contribution, Reply, Request, Summarise
+from dkde.common.protocol.node import Cancellation
+from dkde.common.summaries.moments import Moments
+from dkde.site_node.rows import text_seed
+from dkde.site_node.shards.shard import Shard
+from dkde.site_node.tally import Tally, tally
+
+
+@dataclass(frozen=True)
+class ShardNode:
+    name: str
+    shard: Shard
+
+    def ask(self, request: Request, cancellation: Cancellation) -> Reply:
+        question = request.question
+        if not isinstance(question, Summarise):
+            raise RefusedError(f"it does not answer {type(question).__name__}")
+        found = self.tally(question, (question.seed, text_seed(self.name)), cancellation)
+        if question.fingerprints.get(self.name, found.fingerprint) != found.fingerprint:
+            raise DataError("its shard has changed since the fit first read it; fit again")
+        summaries = {
+            label: recipe.finish(summary)
+            for label, summary in found.summaries.items()
+            if (recipe := question.recipe_for(label))
+        }
+        own = Contribution(
+            self.name,
+            sum(summary.payload_bytes for summary in summaries.values()),
+            dict(found.rows),
+            found.dropped,
+            found.fingerprint if self.shard.may_change else None,
+            found.kinds,
+        )
+        if classes := [each for each in summaries.values() if isinstance(each, Moments)]:
+            moments = reduce(Moments.merge, classes)
+            means, deviations = moments.mean.tolist(), moments.deviation.tolist()
+            own = replace(own, means=tuple(means), deviations=tuple(deviations))
+        return Reply(summaries, (own,))
+
+    def tally(
+        self, question: Summarise, seed: tuple[int, ...], cancellation: Cancellation
+    ) -> Tally:
+        return tally(self.shard, question, seed, cancellation)

@@ -1,0 +1,74 @@
+"""One pass over a shard: summarise each batch on its own thread, and merge."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from dkde.common import limits
+from dkde.common.columns import Kind
+from dkde.common.protocol.messages import Summarise, common_kinds, merge_by_class
+from dkde.common.protocol.node import Cancellation
+from dkde.common.summaries.summary import Summary, merge_all
+from dkde.common.threads import parallel_map
+from dkde.site_node.rows import fingerprint, usable_rows
+from dkde.site_node.shards.shard import Batch, Shard
+
+
+@dataclass(frozen=True)
+class Tally:
+    """All that is known of some batches."""
+
+    columns: tuple[str, ...]
+    summaries: Mapping[str, Summary] = field(default_factory=dict)
+    rows: Mapping[str, int] = field(default_factory=dict)
+    dropped: int = 0
+    fingerprint: int = 0
+    kinds: tuple[Kind, ...] = ()
+
+    def merge(self, other: "Tally") -> "Tally":
+        rows = Counter(self.rows) + Counter(other.rows)
+        limits.require("classes", len(rows), limits.CLASSES)
+        return Tally(
+            self.columns,
+            merge_by_class(self.summaries, other.summaries),
+            rows,
+            self.dropped + other.dropped,
+            (self.fingerprint + other.fingerprint) % 2**64,
+            common_kinds(self.columns, {"one file": self.kinds, "another": other.kinds}),
+        )
+
+
+def tally(
+    shard: Shard,
+    question: Summarise,
+    seed: tuple[int, ...],
+    cancellation: Cancellation,
+    *,
+    lenient: bool = False,
+) -> Tally:
+    selection = question.selection
+
+    def tally_batch(numbered: tuple[int, Batch]) -> Tally:
+        cancellation.check()
+        number, batch = numbered
+        classes = usable_rows(batch, selection, (*seed, number), lenient=lenient)
+        counts = {label: len(rows.values) for label, rows in classes.items()}
+        return Tally(
+            selection.columns,
+            {
+                label: recipe.summarise(rows)
+                for label, rows in classes.items()
+                if (recipe := question.recipe_for(label))
+            },
+            counts,
+            len(batch.values) - sum(counts.values()),
+            sum(map(fingerprint, classes, classes.values())) % 2**64 if shard.may_change else 0,
+            batch.kinds if classes else (),
+        )
+
+    batches = enumerate(shard.read(selection, lenient=lenient))
+    return total(parallel_map(tally_batch, batches), question)
+
+
+def total(tallies: Iterable[Tally], question: Summarise) -> Tally:
+    return merge_all(tallies, Tally.merge) or Tally(question.selection.columns)
