@@ -52,6 +52,12 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     return marks
 
 
+def is_ambiguous(cell: str) -> bool:
+    """Whether the cell is a number such as 1,234, whose value depends on the decimal mark."""
+    content, value = read_cell(cell, None)
+    return content == "number" and math.isnan(value)
+
+
 def read_cell(cell: str, mark: str | None) -> tuple[Content, float]:
     """What a cell holds, and its value. The value is NaN if the cell is missing or unreadable.
 

@@ -19,9 +19,6 @@ Flags = NDArray[np.bool_]
 # For each row, a position among the names that follow, or -1 if its value is missing.
 Named = tuple[Integers, list[str]]
 
-# Cells that vote on what a column of text holds.
-_VOTERS = 1_000
-
 
 def family(content: Content) -> Content:
     """Dates and timestamps may be mixed, so both count as timestamps."""
@@ -49,8 +46,7 @@ class Typed:
         numbers = self.numbers()
         absent = np.isnan(numbers)
         for marker in markers:
-            absent |= numbers == self.rounded(read_cell(marker, None)[1])
-            absent |= numbers == self.rounded(read_cell(marker, ".")[1])
+            absent |= numbers == self.rounded(_marker_value(marker))
         return replace(self, absent=absent)
 
     def rounded(self, number: float) -> float:
@@ -80,36 +76,43 @@ class Typed:
 class Text:
     """Rows as positions among distinct `cells`, so that each spelling is read once.
 
-    The last cell is the empty one, and -1 is its position.
+    The last cell is the empty one, and -1 is its position. Such a row is missing, unless its value
+    is among those that are already `parsed`.
     """
 
     codes: Integers
     cells: Sequence[str]
     mark: str | None = "."
     markers: Sequence[str] = ()
+    parsed: Typed | None = None
 
     @cached_property
-    def content(self) -> Content:
-        """What most of the first cells hold, so that one stray cell does not decide."""
+    def readings(self) -> list[tuple[Content, float]]:
+        """What each of the cells holds, and its value."""
+        return [
+            (None, math.nan) if self._is_marked(cell) else read_cell(cell, self.mark)
+            for cell in self.cells
+        ]
+
+    @cached_property
+    def votes(self) -> Counter[Content]:
+        """How many rows hold numbers, times and text."""
+        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.cells))
         votes: Counter[Content] = Counter()
-        for cell in self.cells:
-            if content := self.read(cell)[0]:
-                votes[family(content)] += 1
-                if votes.total() == _VOTERS:
-                    break
-        return max(("number", "timestamp", "text"), key=votes.__getitem__) if votes else None
+        for (content, _), count in zip(self.readings, counts.tolist(), strict=True):
+            votes[family(content)] += count
+        if self.parsed:
+            votes[family(self.parsed.content)] += int((~np.isnan(self.parsed.numbers())).sum())
+        return votes
 
-    @cached_property
-    def _marked(self) -> set[str | float]:
-        numbers = {read_cell(each, mark)[1] for each in self.markers for mark in (None, self.mark)}
-        spellings = {marker.strip().casefold() for marker in self.markers}
-        return spellings | {number for number in numbers if not math.isnan(number)}
+    def commonest(self, *contents: Content) -> Content:
+        winner = max(contents, key=self.votes.__getitem__)
+        return winner if self.votes[winner] else None
 
-    def read(self, cell: str) -> tuple[Content, float]:
-        content, value = read_cell(cell, self.mark)
-        if self.markers and (value in self._marked or cell.strip().casefold() in self._marked):
-            return None, math.nan
-        return content, value
+    @property
+    def content(self) -> Content:
+        """What most rows hold, so that one stray cell does not decide."""
+        return self.commonest("number", "timestamp", "text")
 
     def take(self, rows: Integers) -> "Text":
         codes = self.codes[rows]
@@ -118,27 +121,38 @@ class Text:
         positions = np.cumsum(used) - 1
         positions[-1] = -1
         cells = [self.cells[code] for code in np.flatnonzero(used).tolist()]
-        return replace(self, codes=positions[codes], cells=cells)
+        parsed = self.parsed and self.parsed.take(rows)
+        return replace(self, codes=positions[codes], cells=cells, parsed=parsed)
 
     def without(self, markers: Sequence[str]) -> "Text":
-        return replace(self, markers=markers)
+        return replace(self, markers=markers, parsed=self.parsed and self.parsed.without(markers))
 
     def names(self) -> Named:
-        names: dict[str, int] = {}
+        parsed_codes, parsed_names = self.parsed.names() if self.parsed else (-1, [])
+        names = {name: position for position, name in enumerate(parsed_names)}
         positions = [
             -1 if name is None else names.setdefault(name, len(names))
             for name in map(self._name, self.cells)
         ]
-        return np.array(positions)[self.codes], list(names)
+        return np.maximum(np.array(positions)[self.codes], parsed_codes), list(names)
 
     def _name(self, cell: str) -> str | None:
-        content, value = self.read(cell) if self.markers or "," in cell else ("text", math.nan)
-        if is_missing(cell) or (content is None and self._is_marked(cell)):
+        if is_missing(cell) or self._is_marked(cell):
             return None
-        return class_name(value if content == "number" and "," in cell and value == value else cell)
+        if self.mark == "," and "," in cell and not math.isnan(value := read_cell(cell, ",")[1]):
+            return class_name(value)
+        return class_name(cell)
 
     def _is_marked(self, cell: str) -> bool:
-        return not self._marked.isdisjoint((cell.strip().casefold(), read_cell(cell, self.mark)[1]))
+        return any(
+            cell.strip().casefold() == marker.strip().casefold()
+            or read_cell(cell, self.mark)[1] == _marker_value(marker)
+            for marker in self.markers
+        )
+
+
+def _marker_value(marker: str) -> float:
+    return read_cell(marker, "." if "." in marker else None)[1]
 
 
 Column = Typed | Text

@@ -87,8 +87,7 @@ class Reader:
             as_text = holds in ("text", None) or (equality and _has_text(column))
             suits = as_text and not is_missing(condition.value)
         else:
-            # Whole numbers past 2⁵³ are identifiers, which floats would confuse.
-            as_text = equality and (holds == "text" or _is_long(condition.value))
+            as_text = equality and (holds == "text" or is_about_text(condition))
             suits = as_text or (family(wanted) == holds and not math.isnan(value))
         if not suits:
             raise DataError(_unsuited(condition, holds))
@@ -103,21 +102,28 @@ class Reader:
 
     def _numbers(self, rows: Rows, name: str) -> Floats:
         column = rows.columns[name]
-        if isinstance(column, Text):
-            return self._read_text(rows, name, column)
-        numbers, known = column.numbers(), self._kinds.get(name)
-        if known is None or family(known) == family(column.content):
-            # A file that lacks every value says nothing about what the column holds.
-            if len(numbers) and not (math.isnan(numbers[0]) and np.isnan(numbers).all()):
-                self._learn(name, column.content)
-        elif not np.isnan(numbers).all():
-            self._reject(f"column {name!r} mixes numbers and times", rows.place(rows.positions[0]))
-            return np.full(len(numbers), np.nan)
-        return numbers
+        if isinstance(column, Typed):
+            return self._read_typed(rows, name, column)
+        holds = family(self._kinds.get(name) or column.commonest("number", "timestamp") or "text")
+        numbers = self._read_text(rows, name, column, holds)
+        if column.parsed is None:
+            return numbers
+        return np.where(column.codes < 0, self._read_typed(rows, name, column.parsed), numbers)
 
-    def _read_text(self, rows: Rows, name: str, column: Text) -> Floats:
-        holds = family(self._kinds.get(name) or column.content)
-        contents, values = zip(*map(column.read, column.cells), strict=True)
+    def _read_typed(self, rows: Rows, name: str, column: Typed) -> Floats:
+        numbers = column.numbers()
+        # Missing values say nothing about what the column holds.
+        if not len(numbers) or (math.isnan(numbers[0]) and np.isnan(numbers).all()):
+            return numbers
+        if family(self._kinds.get(name, column.content)) == family(column.content):
+            self._learn(name, column.content)
+            return numbers
+        first = rows.positions[int(np.isnan(numbers).argmin())]
+        self._reject(f"column {name!r} mixes numbers and times", rows.place(first))
+        return np.full(len(numbers), np.nan)
+
+    def _read_text(self, rows: Rows, name: str, column: Text, holds: Content) -> Floats:
+        contents, values = zip(*column.readings, strict=True)
         numbers = np.array(values)
         readable = np.array([family(each) == holds for each in contents]) & ~np.isnan(numbers)
         faulty = np.array([each is not None for each in contents]) & ~readable
@@ -161,13 +167,15 @@ def reject(error: DataError, lenient: bool) -> None:
     log.warning("left out: %s (%s)", error, error.detail)
 
 
+def is_about_text(condition: Condition) -> bool:
+    """Whether the value is text, or a whole number so long that a float would lose its end."""
+    content, value = read_cell(condition.value, ".")
+    is_long = condition.value.strip().removeprefix("-").isdecimal() and abs(value) >= 2**53
+    return content in ("text", None) or (is_long and condition.comparison in ("=", "!="))
+
+
 def _has_text(column: Column) -> bool:
-    return isinstance(column, Text) and any(column.read(cell)[0] == "text" for cell in column.cells)
-
-
-def _is_long(value: str) -> bool:
-    digits = value.strip().removeprefix("-")
-    return digits.isdecimal() and float(digits) >= 2**53
+    return isinstance(column, Text) and column.votes["text"] > 0
 
 
 def _unsuited(condition: Condition, holds: Content) -> str:

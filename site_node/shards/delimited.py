@@ -1,0 +1,245 @@
+"""A CSV or TSV file, plain or gzipped, scanned by DuckDB.
+
+DuckDB converts the cells that are plain numbers or timestamps, and hands over the text of the rest
+for the rules in `cells`. The SQL holds only our own words: columns are numbered, and the path is
+a variable.
+"""
+
+import csv
+import glob
+import gzip
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from dkde.common.errors import DataError
+from dkde.common.threads import CORES
+from dkde.site_node.shards.arrow import from_arrow, text_from_arrow
+from dkde.site_node.shards.cells import decimal_marks, is_ambiguous
+from dkde.site_node.shards.column import Column, Text, Typed
+from dkde.site_node.shards.layout import find_layout, fits
+from dkde.site_node.shards.reader import Rows, reject
+from dkde.site_node.shards.shard import BATCH_VALUES
+from dkde.site_node.shards.table import Scan, Use
+
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 2**20
+# Counting lines up to a bad cell takes about a second for each million.
+_COUNTED_ROWS = 5_000_000
+
+_NOT_UTF8 = "a file is not UTF-8 text; save it as CSV in UTF-8, or as Parquet"
+_CUT_OFF = "a gzip file is cut off or damaged; copy it again"
+_BAD_QUOTES = "a row has a quotation mark that is not closed or not doubled; correct the row"
+_RAGGED = "a row is ragged: it has {} cells than the header; correct the row"
+_ROW_FAULTS = {
+    "MISSING COLUMNS": _RAGGED.format("fewer"),
+    "TOO MANY COLUMNS": _RAGGED.format("more") + ", or quote the cells that hold the delimiter",
+    "INVALID ENCODING": _NOT_UTF8,
+    "LINE SIZE OVER MAXIMUM": "a row is longer than 2 MB; look for an unclosed quotation mark",
+}
+
+# By decimal mark. DuckDB would read 1_2 as 12.
+_NUMBER_SQL = {
+    ".": "CASE WHEN NOT contains({0}, '_') THEN TRY_CAST({0} AS DOUBLE) END",
+    ",": "CASE WHEN NOT contains({0}, '_') AND NOT contains({0}, '.')"
+    " THEN TRY_CAST(replace({0}, ',', '.') AS DOUBLE) END",
+    None: "CASE WHEN NOT contains({0}, '_') AND NOT contains({0}, '.')"
+    " THEN TRY_CAST({0} AS DOUBLE) END",
+}
+# DuckDB would read 01-02-03 as a day in the year 1.
+_TIMESTAMP_SQL = "CASE WHEN {0} LIKE '____-__-__%' THEN TRY_CAST({0} AS TIMESTAMPTZ) END"
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+            "python_enable_replacements": False,
+            "temp_directory": "",
+            "threads": CORES,
+        }
+    )
+    return database.execute("SET GLOBAL TimeZone = 'UTC'")
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked child inherits the database but not its threads.
+    os.register_at_fork(after_in_child=_database.cache_clear)
+
+
+class DelimitedTable:
+    def __init__(self, path: Path, gzipped: bool) -> None:
+        self._path = path
+        self._gzipped = gzipped
+        lines = self._first_lines()
+        if not any(line.strip(' \t\r\n,;|"') for line in lines):
+            raise DataError("a file is empty; it needs at least a header", str(path))
+        try:
+            self._layout = find_layout(lines)
+        except csv.Error as error:
+            raise DataError(_BAD_QUOTES, f"{path}: {error}") from None
+        self.names = self._layout.names
+        if {"\0", "\ufffd"} & set("".join(self.names)):
+            raise DataError(_NOT_UTF8, str(path))
+        if not self._layout.has_header:
+            raise DataError(
+                "a file has no header; add a first line that names the columns",
+                f"{path}, line {self._layout.skip + 1}: {self._layout.header!r:.200}",
+            )
+
+    def count_rows(self, skip_empty: bool) -> int:
+        with self._cursor() as cursor:
+            [(rows,)] = cursor.sql(f"SELECT count(*) {self._source(skip_empty)}").fetchall()
+            return rows + self._bad_rows(cursor)[0]
+
+    def scan(self, scan: Scan) -> Iterator[Rows]:
+        terms, marks = [], {}
+        for index, (name, (position, use)) in enumerate(scan.columns.items()):
+            marks[name], likely = self._layout.mark(position)
+            value = self._conversion(position, use, likely).format(f"c{position}")
+            terms += [f"{value} AS v{index}", f"CASE WHEN v{index} IS NULL THEN c{position} END"]
+        start = 0
+        with self._cursor() as cursor:
+            for batch in self._batches(cursor, terms, scan.batch_rows, scan.skip_empty):
+                columns = {}
+                for index, (name, (position, _)) in enumerate(scan.columns.items()):
+                    text = text_from_arrow(batch[2 * index + 1])
+                    if marks[name] is None and any(map(is_ambiguous, text.cells)):
+                        marks[name] = self._settle_mark(position)
+                    columns[name] = _join(name, batch[2 * index], replace(text, mark=marks[name]))
+                positions = range(start, start + len(batch))
+                yield Rows(columns, positions, lambda row: self._place(row, scan.skip_empty))
+                start += len(batch)
+            count, error = self._bad_rows(cursor)
+        if error:
+            reject(error, scan.lenient)
+            nothing = Text(np.full(count, -1), [""])
+            yield Rows(dict.fromkeys(scan.columns, nothing), range(count), str)
+        elif not start and any(any(row) for row in self._layout.sample):
+            # A stray quotation mark in a title hides every row from DuckDB.
+            raise DataError(_BAD_QUOTES, f"{self._path}, above the header")
+
+    def _conversion(self, position: int, use: Use, mark: str | None) -> str:
+        contents = self._layout.contents(position)
+        if use == "text" or (use == "equality" and "text" in contents):
+            return "NULL"
+        if "timestamp" in contents:
+            return _TIMESTAMP_SQL
+        return _NUMBER_SQL[mark]
+
+    def _settle_mark(self, position: int) -> str:
+        """Look through a column for a cell that proves its decimal mark; "" if none does."""
+        with self._cursor() as cursor:
+            for batch in self._batches(cursor, [f"c{position}"], BATCH_VALUES // 64, False):
+                if marks := decimal_marks(text_from_arrow(batch[0]).cells):
+                    return max(marks)
+        return ""
+
+    def _batches(
+        self, cursor: duckdb.DuckDBPyConnection, terms: Sequence[str], rows: int, skip_empty: bool
+    ) -> Iterator[pa.RecordBatch]:
+        query = f"SELECT {', '.join(terms) or 'NULL'} {self._source(skip_empty)}"
+        with cursor.sql(query).to_arrow_reader(rows) as reader:
+            yield from reader
+
+    def _source(self, skip_empty: bool) -> str:
+        layout = self._layout
+        names = [f"c{position}" for position in range(layout.width)]
+        types = ", ".join(f"{name}: 'VARCHAR'" for name in names)
+        source = f"""FROM read_csv(
+            getvariable('path'), auto_detect = false, hive_partitioning = false,
+            compression = '{"gzip" if self._gzipped else "none"}',
+            delim = '{layout.delimiter}', quote = '"', escape = '"', allow_quoted_nulls = false,
+            skip = {layout.skip}, header = true, columns = {{{types}}}, store_rejects = true
+        )"""
+        if skip_empty:
+            return f"{source} WHERE trim(concat({', '.join(names)})) != ''"
+        # With one column, DuckDB takes a blank line for a row.
+        return f"{source} WHERE c0 IS NOT NULL" if layout.width == 1 else source
+
+    def _bad_rows(self, cursor: duckdb.DuckDBPyConnection) -> tuple[int, DataError | None]:
+        """How many rows the finished scan could not split into cells, and the first of them."""
+        found = cursor.sql(
+            """SELECT count(DISTINCT line), min((line, error_type::TEXT, csv_line))
+            FROM reject_errors WHERE NOT regexp_full_match(csv_line, '[\\s,;|\\x1a]*')"""
+        )
+        [(count, first)] = found.fetchall()
+        if not count:
+            return 0, None
+        line, kind, text = first
+        others = f", and {count - 1:,} more rows" if count > 1 else ""
+        detail = f"{self._path}, line {line}: {text.strip()[:200]!r}{others}"
+        return count, DataError(_ROW_FAULTS.get(kind, _BAD_QUOTES), detail)
+
+    def _place(self, row: int, skip_empty: bool) -> str:
+        layout = self._layout
+        if row < _COUNTED_ROWS:
+            with self._open() as file:
+                reader = csv.reader(file, delimiter=layout.delimiter)
+                lines = (
+                    reader.line_num
+                    for cells in islice(reader, layout.skip + 1, None)
+                    if fits(cells, layout.width) and (not skip_empty or "".join(cells).strip())
+                )
+                with suppress(csv.Error, StopIteration):
+                    return f"{self._path}, line {next(islice(lines, row, None))}"
+        return f"{self._path}, row {row + 1} below the header"
+
+    def _first_lines(self) -> list[str]:
+        lines: list[str] = []
+        room = _SAMPLE_CHARACTERS
+        with self._open() as file:
+            while len(lines) < _SAMPLE_LINES and (line := file.readline(room)):
+                lines.append(line)
+                room -= len(line)
+        if lines and "\0" in lines[0]:
+            raise DataError(_NOT_UTF8, str(self._path))
+        return lines
+
+    @contextmanager
+    def _open(self) -> Iterator[TextIO]:
+        opener = gzip.open if self._gzipped else open
+        try:
+            with opener(
+                self._path, "rt", encoding="utf-8-sig", errors="replace", newline=""
+            ) as file:
+                yield file
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise DataError(_CUT_OFF, f"{self._path}: {error}") from None
+
+    @contextmanager
+    def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        try:
+            with _database().cursor() as cursor:
+                cursor.execute("SET enable_progress_bar = false")
+                cursor.execute("SET VARIABLE path = ?", [glob.escape(str(self._path))])
+                yield cursor
+        # Through Arrow, DuckDB's errors arrive as OSError.
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            message = "a file cannot be read as CSV; check its quotation marks and line ends"
+            raise DataError(
+                _CUT_OFF if "gzip" in cause.lower() else message, f"{self._path}: {cause}"
+            ) from None
+
+
+def _join(name: str, converted: pa.Array, rest: Text) -> Column:
+    """One column from the cells that DuckDB converted and the text of the others."""
+    if converted.null_count == len(converted):
+        return rest
+    values = from_arrow(name, converted)
+    assert isinstance(values, Typed)
+    return replace(rest, parsed=values) if len(rest.cells) > 1 else values
