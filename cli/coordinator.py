@@ -1,0 +1,64 @@
+"""`dkde coordinator`: run the fits and keep the models."""
+
+from pathlib import Path
+
+import click
+
+from dkde.cli.connection import security_options
+from dkde.cli.serving import health_command, state_option
+
+_FROM_ENVIRONMENT = {"auto_envvar_prefix": "DKDE_COORDINATOR"}
+
+
+@click.group()
+def coordinator() -> None:
+    """Run the coordinator, which asks the sites and keeps the models."""
+
+
+coordinator.add_command(health_command(_FROM_ENVIRONMENT))
+
+
+@coordinator.command(context_settings=_FROM_ENVIRONMENT)
+@click.option("--listen", metavar="HOST:PORT", required=True, help="Where analysts call.")
+@click.option(
+    "--site",
+    metavar="NAME[=HOST:PORT]",
+    multiple=True,
+    required=True,
+    help="A site directly below. Without an address it dials out to the coordinator.",
+)
+@click.option("--share-models", is_flag=True, help="Let sites download and query the models.")
+@state_option("the models")
+@security_options
+def serve(
+    listen: str,
+    site: tuple[str, ...],
+    share_models: bool,
+    state: Path | None,
+    tls: Path | None,
+    insecure: bool,
+) -> None:
+    """Serve fits and queries.
+
+    Each option can also come from the environment, as in DKDE_COORDINATOR_LISTEN.
+    """
+    from dkde.common.rpc.address import Address
+    from dkde.common.rpc.children import parse_children
+    from dkde.common.rpc.folders import default_state
+    from dkde.common.rpc.identity import COORDINATOR, choose_tls
+    from dkde.common.rpc.logs import log_as_json
+    from dkde.common.rpc.server import serve_until_signal
+    from dkde.coordinator.server import Coordinator, CoordinatorConfig
+
+    config = CoordinatorConfig(
+        Address.parse(listen),
+        parse_children(site),
+        state or default_state(COORDINATOR),
+        choose_tls(tls, insecure),
+        share_models,
+    )
+    log_as_json()
+    running = Coordinator(config)
+    serve_until_signal(
+        running.stop, address=str(running.address), state=str(config.state), tls=not insecure
+    )

@@ -1,0 +1,66 @@
+"""`dkde status`: the preflight."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from dkde.cli.connection import Connection, connection_options
+from dkde.cli.display import note, print_json, print_table
+
+if TYPE_CHECKING:
+    from dkde.common.protocol.status import SiteStatus, Status
+
+_SOON = timedelta(days=30)
+
+
+@click.command()
+@click.option("--columns", metavar="A,B", help="Check that every site serves these.")
+@click.option(
+    "--timeout", type=float, default=5.0, show_default=True, help="Seconds to wait for a site."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@connection_options
+def status(connection: Connection, columns: str | None, timeout: float, as_json: bool) -> None:
+    """Show each site, and why any cannot take part. Exits with 1 if there is such a site."""
+    with connection.open() as federation:
+        found = federation.status(columns.split(",") if columns else (), timeout=timeout)
+    if as_json:
+        print_json({"ready": found.ready, **asdict(found)})
+    else:
+        _print(found)
+    if not found.ready:
+        raise click.exceptions.Exit(1)
+
+
+def _print(found: "Status") -> None:
+    rows = [_row(site) for site in found.sites]
+    # Only trees have parents, only TLS has certificates, and only `private` has a budget.
+    optional = [h for h in ("parent", "expires", "ε left") if all(r[h] is None for r in rows)]
+    headers = [header for header in rows[0] if header not in optional]
+    print_table(headers, [[row[header] for header in headers] for row in rows])
+    security = f"certificate until {found.expires[:10]}" if found.expires else "no TLS"
+    click.echo()
+    print_table(["coordinator", f"version {found.version}, {security}"], [])
+    holders = {f"site {site.name}": site.expires for site in found.sites}
+    for holder, expires in {"the coordinator": found.expires, **holders}.items():
+        if expires and datetime.fromisoformat(expires) < datetime.now(UTC) + _SOON:
+            note(f"Warning: the certificate of {holder} expires on {expires[:10]}")
+    for site in found.sites:
+        if site.problem:
+            note(f"site {site.name}: {site.problem}")
+
+
+def _row(site: "SiteStatus") -> dict[str, object]:
+    return {
+        "site": site.name,
+        "state": "down" if not site.reachable else "problem" if site.problem else "ready",
+        "parent": site.parent,
+        "version": site.version,
+        "release": site.release,
+        "rows": site.rows,
+        "ε left": None if site.epsilon_left is None else f"{site.epsilon_left:.3g}",
+        "expires": site.expires and site.expires[:10],
+        "columns": ", ".join(site.columns) or None,
+    }

@@ -1,0 +1,71 @@
+"""The preflight: what each site says of itself, and why the others say nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from dkde.common.columns import column_key
+from dkde.common.protocol.messages import ALL, Question, Reply
+from dkde.common.summaries.summary import Summary, expect
+
+
+@dataclass(frozen=True)
+class SiteStatus:
+    """What is unknown, or withheld by the site's level of release, stays empty."""
+
+    name: str
+    reachable: bool = True
+    problem: str | None = None  # why a fit would fail here
+    parent: str | None = None  # None directly below the coordinator
+    version: str | None = None
+    release: str | None = None
+    columns: tuple[str, ...] = ()
+    rows: int | None = None
+    expires: str | None = None  # its certificate; ISO, UTC
+    epsilon_left: float | None = None
+
+    def serves(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.columns)
+
+
+@dataclass(frozen=True)
+class Status:
+    """The coordinator's version and certificate, and every site that it knows of."""
+
+    version: str
+    expires: str | None
+    sites: tuple[SiteStatus, ...]
+
+    @property
+    def ready(self) -> bool:
+        return not any(site.problem for site in self.sites)
+
+
+@dataclass(frozen=True)
+class Descriptions(Summary):
+    sites: tuple[SiteStatus, ...]
+
+    def merge(self, other: "Descriptions") -> "Descriptions":
+        return Descriptions(self.sites + other.sites)
+
+
+@dataclass(frozen=True)
+class Describe(Question):
+    count_rows: bool = True  # which may take a pass over the shard
+
+    def check(self, summaries: Mapping[str, Summary]) -> None:
+        for key, summary in summaries.items():
+            expect(key == ALL and isinstance(summary, Descriptions), "it describes no site")
+
+
+def site_statuses(reply: Reply, columns: Sequence[str]) -> tuple[SiteStatus, ...]:
+    """Every site in a reply to `Describe`. Not to serve one of `columns` is a problem."""
+    described = reply.summaries.get(ALL)
+    sites = described.sites if isinstance(described, Descriptions) else ()
+    failed = [SiteStatus(each.name, not each.is_outage, each.message) for each in reply.failures]
+    return (*(_requiring(columns, site) for site in sites), *failed)
+
+
+def _requiring(columns: Sequence[str], site: SiteStatus) -> SiteStatus:
+    if lacking := [column for column in columns if not site.serves(column)]:
+        return replace(site, problem=f"it serves no column {', '.join(map(repr, lacking))}")
+    return site

@@ -1,0 +1,70 @@
+"""Long messages as streams of chunks, with heartbeats while they are being made."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from queue import Empty, SimpleQueue
+
+from dkde.common import limits
+from dkde.common.errors import UnreachableError
+from dkde.common.summaries.summary import expect
+from dkde.proto.site_pb2 import Chunk
+
+# Well below the 4 MiB that gRPC accepts in one message.
+CHUNK_BYTES = 2**20
+HEARTBEAT_SECONDS = 0.2
+
+Progress = Callable[[str], None]
+
+
+def split(content: bytes) -> Iterator[Chunk]:
+    yield Chunk(data=content[:CHUNK_BYTES], size=len(content))
+    for start in range(CHUNK_BYTES, len(content), CHUNK_BYTES):
+        yield Chunk(data=content[start : start + CHUNK_BYTES])
+
+
+def join(chunks: Iterable[Chunk], progress: Progress | None = None) -> bytes:
+    """Read one message, and nothing after it."""
+    pieces: list[bytes] = []
+    lacking = None
+    for chunk in chunks:
+        if lacking is None and chunk.HasField("size"):
+            require_size(lacking := chunk.size)
+        if lacking is None:
+            if progress and chunk.progress:
+                progress(chunk.progress)
+            continue
+        pieces.append(chunk.data)
+        lacking -= len(pieces[-1])
+        expect(lacking >= 0, "a message is longer than it says")
+        if not lacking:
+            return b"".join(pieces)
+    raise UnreachableError("the connection ended in the middle of a message")
+
+
+def require_size(size: int) -> None:
+    advice = "use a budget or a larger tolerance"
+    limits.require("bytes in a message", size, limits.MESSAGE_BYTES, advice)
+
+
+def stream_result(work: Callable[[Progress], bytes]) -> Iterator[Chunk]:
+    """Run `work` on a thread. Yield its progress and heartbeats, and then what it returns."""
+    news: SimpleQueue[Chunk | bytes | Exception] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            news.put(work(lambda text: news.put(Chunk(progress=text))))
+        except Exception as error:
+            news.put(error)
+
+    threading.Thread(target=run, name="dkde-work", daemon=False).start()
+    while True:
+        try:
+            item = news.get(timeout=HEARTBEAT_SECONDS)
+        except Empty:
+            item = Chunk()
+        if isinstance(item, Exception):
+            raise item
+        if isinstance(item, bytes):
+            yield from split(item)
+            return
+        yield item

@@ -1,0 +1,40 @@
+"""A server's log: one JSON object a line, on standard error."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+logger = logging.getLogger("dkde.server")
+
+
+def log(event: str, **fields: object) -> None:
+    logger.info(event, extra={"fields": fields})
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def log_as_json() -> None:
+    """Take over the logging of this process."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    ours = logging.getLogger("dkde")
+    ours.handlers.clear()
+    ours.propagate = True
+    ours.setLevel(logging.INFO)
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": timestamp(),
+            "level": record.levelname.lower(),
+            "event": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps({key: value for key, value in entry.items() if value is not None})

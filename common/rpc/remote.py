@@ -1,0 +1,175 @@
+"""A site in another process, as a node: heartbeats, retries and the count of bytes."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import Protocol
+
+import grpc
+
+from dkde.common.errors import Error, FormatError, UnreachableError
+from dkde.common.protocol import wire
+from dkde.common.protocol.messages import Link, Reply, Request, Summarise
+from dkde.common.protocol.node import Cancellation
+from dkde.common.rpc.address import Address
+from dkde.common.rpc.chunks import join, split
+from dkde.common.rpc.diagnosis import proxy_hint
+from dkde.common.rpc.endpoint import Endpoint
+from dkde.common.rpc.faults import one_line
+from dkde.common.rpc.identity import Identity, Tls
+from dkde.common.summaries.summary import expect
+from dkde.proto.site_pb2 import Chunk
+from dkde.proto.site_pb2_grpc import SiteStub
+
+# Says which site a call is with. Without TLS nothing else does.
+_SITE_HEADER = "dkde-site-bin"
+# A site that breaks off this often is probably being brought down by the request.
+_BREAKS = 3
+_PAUSE_SECONDS = 0.2
+
+
+class Call(Protocol):
+    """The chunks that a site sends in answer to one request."""
+
+    def __iter__(self) -> Iterator[Chunk]: ...
+
+    def cancel(self) -> object: ...
+
+
+class Silence:
+    """The time for which a site may still go unheard."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self.heard = False
+        self._since = time.monotonic()
+
+    def end(self) -> None:
+        self.heard, self._since = True, time.monotonic()
+
+    @property
+    def left(self) -> float:
+        left = self._since + self.timeout - time.monotonic()
+        return min(max(0.0, left), threading.TIMEOUT_MAX / 2)
+
+
+class RemoteSite(ABC):
+    """What the two transports share. They differ in who opens the call."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def _call(self, request: bytes, silence: Silence) -> Call: ...
+
+    @abstractmethod
+    def _explain(self, failed: grpc.RpcError | None, silence: Silence) -> Error:
+        """Why a call broke, or, given None, stayed silent."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def ask(self, request: Request, cancellation: Cancellation) -> Reply:
+        down = wire.encode(request)
+        up = self._exchange_patiently(down, Silence(request.timeout), cancellation)
+        try:
+            reply = wire.decode(Reply, up)
+            self._require_own_answer(request, reply)
+        except Error as error:
+            raise FormatError(f"its reply is malformed: {error}") from None
+        return replace(
+            reply,
+            links=(Link(self.name, len(down), len(up)), *reply.links),
+            failures=tuple(
+                replace(failure, name=one_line(failure.name), message=one_line(failure.message))
+                for failure in reply.failures
+            ),
+        )
+
+    def _require_own_answer(self, request: Request, reply: Reply) -> None:
+        """An empty reply would otherwise pass for a whole one."""
+        if isinstance(request.question, Summarise) and self.name in (request.sites or [self.name]):
+            names = [site.name for site in reply.sites] + [each.name for each in reply.failures]
+            expect(self.name in names, "it leaves out the site's own rows")
+
+    def _exchange_patiently(
+        self, request: bytes, silence: Silence, cancellation: Cancellation
+    ) -> bytes:
+        breaks = 0
+        while True:
+            cancellation.check()
+            silence.heard = False
+            try:
+                return self._exchange(request, silence, cancellation)
+            except UnreachableError:
+                breaks += silence.heard
+                if breaks == _BREAKS or silence.left < 2 * _PAUSE_SECONDS:
+                    raise
+            time.sleep(_PAUSE_SECONDS)
+
+    def _exchange(self, request: bytes, silence: Silence, cancellation: Cancellation) -> bytes:
+        call = self._call(request, silence)
+        cancellation.on_cancel(call.cancel)
+        try:
+            return join(_until_silent(call, silence))
+        except (Empty, grpc.RpcError) as failed:
+            cancellation.check()
+            raise self._explain(None if isinstance(failed, Empty) else failed, silence) from None
+        finally:
+            call.cancel()
+
+
+class ListeningSite(RemoteSite):
+    """A site that its parent calls."""
+
+    def __init__(self, name: str, address: Address, tls: Tls | None) -> None:
+        super().__init__(name)
+        self._endpoint = Endpoint(address, Identity("site", name), tls)
+
+    def _call(self, request: bytes, silence: Silence) -> Call:
+        stub = SiteStub(self._endpoint.channel())
+        return stub.Ask(split(request), metadata=site_header(self.name))
+
+    def _explain(self, failed: grpc.RpcError | None, silence: Silence) -> Error:
+        if failed is not None:
+            return self._endpoint.explain(failed, min(max(silence.left, _PAUSE_SECONDS), 2.0))
+        address = self._endpoint.address
+        return UnreachableError(
+            f"{address} has been silent for {silence.timeout:g} s{proxy_hint(address)}"
+        )
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+
+def site_header(name: str) -> tuple[tuple[str, bytes]]:
+    return ((_SITE_HEADER, name.encode()),)
+
+
+def site_in_header(context: grpc.ServicerContext) -> str:
+    names = [value for key, value in context.invocation_metadata() if key == _SITE_HEADER]
+    expect(len(names) == 1 and isinstance(names[0], bytes), "the call names no site")
+    return names[0].decode(errors="replace")  # type: ignore[union-attr]
+
+
+def _until_silent(call: Call, silence: Silence) -> Iterator[Chunk]:
+    """The call's chunks. gRPC cannot time out a single read, so another thread does the reading."""
+    inbox: SimpleQueue[Chunk | grpc.RpcError | None] = SimpleQueue()
+
+    def read() -> None:
+        try:
+            for chunk in call:
+                inbox.put(chunk)
+            inbox.put(None)
+        except grpc.RpcError as failed:
+            inbox.put(failed)
+
+    threading.Thread(target=read, name="dkde-read", daemon=True).start()
+    while (item := inbox.get(timeout=silence.left)) is not None:
+        if isinstance(item, grpc.RpcError):
+            raise item
+        silence.end()
+        yield item

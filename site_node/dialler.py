@@ -1,0 +1,73 @@
+"""The site's side of dialling out: it always holds one call open for its parent's next request."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from queue import SimpleQueue
+
+import grpc
+
+from dkde.common.errors import Error, UnreachableError
+from dkde.common.rpc.endpoint import Endpoint
+from dkde.common.rpc.logs import log
+from dkde.common.rpc.remote import site_header
+from dkde.common.rpc.server import cancellation_of
+from dkde.proto.site_pb2 import Chunk
+from dkde.proto.site_pb2_grpc import ParentStub
+from dkde.site_node.responder import Responder
+
+_PAUSE_SECONDS = 0.5
+
+
+class Dialler:
+    def __init__(self, name: str, parent: Endpoint, responder: Responder) -> None:
+        self._name, self._parent, self._responder = name, parent, responder
+        self._stopped = threading.Event()
+        self._problem: str | None = "not yet connected"
+        threading.Thread(target=self._run, name="dkde-dial", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._parent.close()
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                self._take_request()
+            except grpc.RpcError as failed:
+                self._pause(self._parent.explain(failed))
+            except (Error, ValueError) as error:  # gRPC raises ValueError once it is closed.
+                self._pause(error)
+
+    def _take_request(self) -> None:
+        """Wait for a request, and leave it being answered on other threads."""
+        answers: SimpleQueue[Iterable[Chunk]] = SimpleQueue()
+
+        def answer() -> Iterator[Chunk]:
+            yield from answers.get()
+
+        channel = self._parent.channel()
+        call = ParentStub(channel).Attend(answer(), metadata=site_header(self._name))
+        try:
+            next(call, None)
+            self._report(None)
+            if (first := next(call, None)) is None:
+                raise UnreachableError(f"{self._parent.address} hung up")
+            # The parent's certificate may have been revoked while the call stood.
+            if self._parent.channel() is channel:
+                chunks, caller = chain([first], call), str(self._parent.identity)
+                answers.put(self._responder.respond(chunks, caller, cancellation_of(call)))
+        finally:
+            answers.put(())
+
+    def _pause(self, error: Exception) -> None:
+        if not self._stopped.is_set():
+            self._report(str(error))
+            self._stopped.wait(_PAUSE_SECONDS)
+
+    def _report(self, problem: str | None) -> None:
+        """Log only changes, because a site may call in vain for days."""
+        if problem != self._problem:
+            self._problem = problem
+            event = "disconnected" if problem else "connected"
+            log(event, parent=str(self._parent.address), error=problem)

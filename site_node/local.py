@@ -1,0 +1,55 @@
+"""A site that `dkde.local` starts. It lives for as long as its standard input is open.
+
+It reads its settings as one line of JSON, and answers with its address or its error.
+"""
+
+import json
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from dkde.common.errors import Error
+
+
+def main() -> None:
+    settings = json.loads(sys.stdin.readline())
+    # Watched from the start, because loading the libraries and the shard can take long.
+    threading.Thread(target=_follow_parent, args=[settings["workspace"]]).start()
+    try:
+        site = _start(settings)
+        answer = {"address": str(site.address)}
+    except Error as error:
+        detail = f" ({error.detail})" if error.detail else ""
+        answer = {"kind": type(error).__name__, "message": f"{error}{detail}"}
+    print(json.dumps(answer), flush=True)
+    threading.Event().wait()
+
+
+def _start(settings: dict[str, Any]) -> Any:
+    from dkde.common.protocol.selection import Condition
+    from dkde.common.rpc.address import Address
+    from dkde.common.rpc.identity import Tls
+    from dkde.site_node.policy import ReleaseRows, ServedColumns
+    from dkde.site_node.server import Site, SiteConfig
+    from dkde.site_node.shard_node import ShardNode
+    from dkde.site_node.shards.files import FileShard
+
+    only = [Condition(column, "=", value) for column, value in settings["only"].items()]
+    shard, folder = FileShard(settings["paths"], only=only), Path(settings["folder"])
+    config = SiteConfig(folder, Tls.read(folder), Address("127.0.0.1", 0), shares_details=True)
+    level = ReleaseRows(ShardNode(settings["name"], shard), shard)
+    return Site(level, ServedColumns(shard, None), config)
+
+
+def _follow_parent(workspace: str) -> None:
+    """The pipe closes when the parent ends, even by SIGKILL, and then no one else can tidy up."""
+    sys.stdin.read()
+    shutil.rmtree(workspace, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

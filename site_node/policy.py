@@ -1,0 +1,121 @@
+"""What a site lets its parent ask, and what it says of itself."""
+
+from dataclasses import dataclass, field, replace
+
+from dkde.common import limits
+from dkde.common.columns import column_key, find_column
+from dkde.common.errors import OptionError, RefusedError
+from dkde.common.protocol.messages import ALL, Contribution, Reply, Request
+from dkde.common.protocol.node import Cancellation, Node
+from dkde.common.protocol.status import Describe, Descriptions, SiteStatus
+from dkde.common.rpc.faults import public_error
+from dkde.common.rpc.server import Slots
+from dkde.common.version import VERSION
+from dkde.site_node.shards.shard import Shard
+
+
+@dataclass(frozen=True)
+class ServedColumns:
+    """The columns of a shard that its operator lists. None lists them all."""
+
+    shard: Shard
+    listed: tuple[str, ...] | None
+
+    def verify(self) -> None:
+        """Tell the operator of a shard that cannot be read, or of a misspelt column."""
+        present = self.shard.columns()
+        for name in self.listed or ():
+            if find_column(name, present) is None:
+                raise OptionError(f"the data has no column {name!r}, only {', '.join(present)}")
+
+    def names(self) -> tuple[str, ...]:
+        return self._among(self.shard.columns())
+
+    def require(self, used: tuple[str, ...]) -> None:
+        """Refuse in the same words whether a column is unlisted or absent."""
+        if self.listed is None:
+            return
+        present = self.shard.columns()
+        served = self._among(present)
+        for name in used:
+            # The shard decides what a name means, and may hold both `age` and an unlisted `Age`.
+            alike = {each for each in present if column_key(each) == column_key(name)}
+            if name not in served and not (alike and alike <= set(served)):
+                raise RefusedError(f"it serves no column {name!r}, only {', '.join(served)}")
+
+    def _among(self, present: tuple[str, ...]) -> tuple[str, ...]:
+        if self.listed is None:
+            return present
+        return tuple(dict.fromkeys(filter(None, (find_column(c, present) for c in self.listed))))
+
+
+@dataclass(frozen=True)
+class ReleaseRows:
+    """The level `rows`: whatever is asked about the served columns may leave."""
+
+    node: Node
+    shard: Shard
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    def ask(self, request: Request, cancellation: Cancellation) -> Reply:
+        if not isinstance(request.question, Describe):
+            return self.node.ask(request, cancellation)
+        rows = self.shard.count_rows() if request.question.count_rows else None
+        return describing(SiteStatus(self.name, release="rows", rows=rows))
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Stands before a level of release, with the rules that hold at every level.
+
+    The level answers `Describe` with what it chooses to show, and the rest is added here.
+    """
+
+    level: Node
+    columns: ServedColumns
+    expires: str | None = None
+    shares_details: bool = False  # only if whoever asks also owns the files
+    slots: Slots = field(default_factory=lambda: Slots(limits.CONCURRENT_FITS, "requests"))
+
+    @property
+    def name(self) -> str:
+        return self.level.name
+
+    def ask(self, request: Request, cancellation: Cancellation) -> Reply:
+        try:
+            return self._answer(request, cancellation)
+        except Exception as raised:
+            error = public_error(raised)
+            if self.shares_details and error.detail:
+                raise type(error)(f"{error} ({error.detail})") from None
+            raise error from None
+
+    def _answer(self, request: Request, cancellation: Cancellation) -> Reply:
+        question = request.question
+        if isinstance(question, Describe):
+            return self._describe(request, cancellation)
+        if (selection := getattr(question, "selection", None)) is None:
+            raise RefusedError(f"it does not answer {type(question).__name__}")
+        with self.slots:
+            self.columns.require(selection.used_columns)
+            return self.level.ask(request, cancellation)
+
+    def _describe(self, request: Request, cancellation: Cancellation) -> Reply:
+        shown = self.level.ask(request, cancellation).summaries[ALL]
+        assert isinstance(shown, Descriptions)
+        status = replace(
+            shown.sites[0],
+            parent=request.route[-2] if len(request.route) > 1 else None,
+            version=VERSION,
+            columns=self.columns.names(),
+            expires=self.expires,
+        )
+        return describing(status)
+
+
+def describing(status: SiteStatus) -> Reply:
+    """One site's reply to `Describe`."""
+    return Reply({ALL: Descriptions((status,))}, (Contribution(status.name),))

@@ -1,0 +1,111 @@
+"""A running site: its own node and its children, behind a port or a call to its parent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from dkde.common.errors import OptionError, RefusedError
+from dkde.common.protocol.group import Group
+from dkde.common.protocol.node import Node
+from dkde.common.rpc.address import Address
+from dkde.common.rpc.certificates import own_certificate
+from dkde.common.rpc.children import Children, Declared
+from dkde.common.rpc.endpoint import Endpoint
+from dkde.common.rpc.faults import errors_as_status
+from dkde.common.rpc.folders import make_folder
+from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
+from dkde.common.rpc.remote import site_in_header
+from dkde.common.rpc.server import GRACE_SECONDS, Server, caller_certificate, cancellation_of
+from dkde.common.version import VERSION
+from dkde.proto.site_pb2 import Chunk
+from dkde.proto.site_pb2_grpc import (
+    SiteServicer,
+    add_ParentServicer_to_server,
+    add_SiteServicer_to_server,
+)
+from dkde.site_node.audit import AUDIT_FILE, AuditLog
+from dkde.site_node.dialler import Dialler
+from dkde.site_node.policy import Policy, ServedColumns
+from dkde.site_node.responder import Responder
+
+
+@dataclass(frozen=True)
+class SiteConfig:
+    state: Path
+    tls: Tls | None
+    listen: Address | None = None
+    connect: Address | None = None  # the parent's, for a site that dials out
+    parent: Identity = COORDINATOR
+    children: Declared = field(default_factory=dict)
+    shares_details: bool = False
+
+    def __post_init__(self) -> None:
+        if not (self.listen or self.connect):
+            raise OptionError("give --listen HOST:PORT, or --connect HOST:PORT to dial out")
+        if not self.listen and None in self.children.values():
+            raise OptionError("a child that dials out needs this site to --listen")
+
+
+class Site(SiteServicer):
+    """Serves `level`, the node of a level of release, from when it is made until `stop`."""
+
+    def __init__(self, level: Node, columns: ServedColumns, config: SiteConfig) -> None:
+        self.name, self._config, tls = level.name, config, config.tls
+        identity = Identity("site", self.name)
+        if self.name in config.children:
+            raise OptionError(f"{identity} cannot be its own child")
+        expires = own_certificate(tls, identity).expires if tls else None
+        columns.verify()
+        audit = AuditLog(make_folder(config.state) / AUDIT_FILE)
+        audit.append("started", version=VERSION, columns=columns.names(), tls=tls is not None)
+
+        self._children = Children(config.children, tls)
+        own = Policy(level, columns, expires, config.shares_details)
+        self._responder = Responder(Group(self.name, self._children.nodes, own), audit)
+        self._server = config.listen and self._listen(config.listen)
+        self._dialler = config.connect and Dialler(
+            self.name, Endpoint(config.connect, config.parent, tls), self._responder
+        )
+
+    @property
+    def address(self) -> Address | None:
+        return self._server.address if self._server else None
+
+    def stop(self, grace: float = GRACE_SECONDS) -> None:
+        if self._dialler:
+            self._dialler.stop()
+        self._children.dismiss()
+        if self._server:
+            self._server.stop(grace)
+        self._children.close()
+
+    def Ask(self, chunks: Iterator[Chunk], context: grpc.ServicerContext) -> Iterator[Chunk]:
+        with errors_as_status(context):
+            caller = self._admit(context)
+            yield from self._responder.respond(chunks, caller, cancellation_of(context))
+
+    def _listen(self, address: Address) -> Server:
+        server = Server(address, self._config.tls, len(self._children.dialling))
+        add_SiteServicer_to_server(self, server.grpc)
+        add_ParentServicer_to_server(self._children, server.grpc)
+        server.grpc.start()
+        return server
+
+    def _admit(self, context: grpc.ServicerContext) -> str:
+        """Refuse all but the parent, and say who called."""
+        tls, parent = self._config.tls, self._config.parent
+        certificate = tls and caller_certificate(context)
+        caller = str(certificate.identity) if certificate else context.peer()
+        try:
+            if tls and certificate:
+                certificate.require_current(tls.revoked())
+                if certificate.identity != parent:
+                    raise RefusedError(f"it answers only {parent} (its --parent), not {caller}")
+            if (wanted := site_in_header(context)) != self.name:
+                raise RefusedError(f"the site at that address is {self.name}, not {wanted}")
+        except RefusedError as refusal:
+            self._responder.record_refusal(caller, refusal)
+            raise
+        return caller
