@@ -2,10 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from dkde.common.arrays import Floats
+from dkde.common.density.kernels import GAUSSIAN, Kernel
+
+NO_MASS = "the density is zero at the given values, so nothing is conditional on them"
+
+
+class Footprint(NamedTuple):
+    """A box that holds the centres of a density's kernels, and the widest of those kernels."""
+
+    low: Floats
+    high: Floats
+    kernel: Kernel
+    bandwidth: Floats
+
+    def widened(self, bandwidths: float) -> tuple[Floats, Floats]:
+        return self.low - bandwidths * self.bandwidth, self.high + bandwidths * self.bandwidth
 
 
 class Density(ABC):
@@ -53,3 +69,18 @@ class Density(ABC):
     @abstractmethod
     def extent(self) -> tuple[Floats, Floats]:
         """The corners of a box that holds the data and, nearly, the kernels around it."""
+
+    def footprint(self) -> Footprint:
+        """Where the mass lies. A density that knows its kernels gives a closer answer."""
+        low, high = self.extent()
+        return Footprint(low, high, GAUSSIAN, (high - low) / (2 * GAUSSIAN.margin))
+
+    def other_axes(self, axes: Mapping[int, float]) -> list[int]:
+        return [axis for axis in range(self.dimensions) if axis not in axes]
+
+
+def frozen(array: Floats) -> Floats:
+    """A contiguous, read-only view, so that a compiled loop meets only one type of array."""
+    view = np.ascontiguousarray(array, np.float64).view()
+    view.setflags(write=False)
+    return view

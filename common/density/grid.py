@@ -43,7 +43,9 @@ class Grid:
 
     def axis(self, axis: int) -> Floats:
         """Where the nodes of one axis lie."""
-        return self.origin[axis] + (self.first[axis] + np.arange(self.shape[axis])) * self.cell[axis]
+        return (
+            self.origin[axis] + (self.first[axis] + np.arange(self.shape[axis])) * self.cell[axis]
+        )
 
     def locate(self, ids: Integers) -> Floats:
         """Where the nodes with these ids lie, as (m, d)."""

@@ -6,7 +6,13 @@ All but the Gaussian are symmetric beta kernels, proportional to (1 − (u/radiu
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from dkde.common.arrays import Floats
 from dkde.common.errors import OptionError
+
+# A Gaussian has less mass beyond this than float64 can add to 1.
+GAUSSIAN_REACH = 8.3
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,16 @@ class Kernel:
     def radius(self) -> float:
         """Beyond this the kernel is zero."""
         return math.inf if self.power is None else math.sqrt(2 * self.power + 3)
+
+    @property
+    def reach(self) -> float:
+        """Beyond this the kernel is zero, or lost in rounding beside its peak."""
+        return min(self.radius, GAUSSIAN_REACH)
+
+    @property
+    def margin(self) -> float:
+        """Beyond this the kernel would not show in a plot."""
+        return min(self.radius, 4.0)
 
     @property
     def peak(self) -> float:
@@ -39,6 +55,55 @@ class Kernel:
         """
         return (KERNELS["epanechnikov"].roughness / self.roughness) ** dimensions
 
+    @np.errstate(over="ignore")
+    def pdf(self, u: Floats) -> Floats:
+        values = np.square(u)
+        if self.power is None:
+            values *= -0.5
+            np.exp(values, out=values)
+        else:
+            values = np.maximum(1 - values / self.radius**2, 0)
+            values = values**self.power if self.power else np.sign(values)
+        values *= self.peak
+        return values
+
+    @np.errstate(over="ignore", divide="ignore")
+    def logpdf(self, u: Floats) -> Floats:
+        return math.log(self.peak) - u * u / 2 if self.power is None else np.log(self.pdf(u))
+
+    @property
+    def cdf_polynomial(self) -> Floats:
+        """A compact kernel's cdf in powers of 1 + u/radius, highest first. Empty if Gaussian."""
+        if self.power is None:
+            return np.empty(0)
+        terms = [math.comb(self.power, k) * (-2.0) ** k for k in range(self.power + 1)]
+        shape = np.concatenate([terms, np.zeros(self.power)]) * (-1) ** self.power
+        return np.polyint(shape) / _beta_integral(self.power)
+
+    def cdf(self, u: Floats) -> Floats:
+        if self.power is None:
+            from scipy.special import ndtr
+
+            return ndtr(u)
+        tail = np.polyval(self.cdf_polynomial, np.maximum(1 - np.abs(u) / self.radius, 0))
+        return np.where(u < 0, tail, 1 - tail)
+
+    def mass(self, low: Floats, high: Floats) -> Floats:
+        """The integral between two ends, which keeps its relative accuracy in both tails."""
+        side = np.where(low > 0, -1.0, 1.0)
+        return np.maximum(side * (self.cdf(side * high) - self.cdf(side * low)), 0)
+
+    def sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        if self.power is None:
+            return rng.standard_normal(shape)
+        # The median of 2·power + 1 uniform draws has this beta distribution.
+        draws = list(rng.random((2 * self.power + 1, *shape)))
+        for last in range(2 * self.power, self.power - 1, -1):
+            for i in range(last):
+                pair = draws[i : i + 2]
+                draws[i : i + 2] = np.minimum(*pair), np.maximum(*pair)
+        return (draws[self.power] - 0.5) * (2 * self.radius)
+
 
 def _beta_integral(power: int) -> float:
     """The integral of (1 − u²)^power from −1 to 1."""
@@ -55,6 +120,7 @@ KERNELS = {
         Kernel("triweight", 3),
     )
 }
+GAUSSIAN = KERNELS["gaussian"]
 
 
 def kernel_named(name: str) -> Kernel:

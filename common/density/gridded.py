@@ -1,0 +1,253 @@
+"""The density of weights on a grid's nodes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from dkde.common import limits
+from dkde.common.arrays import Floats, Integers
+from dkde.common.density.density import NO_MASS, Density
+from dkde.common.density.grid import Grid
+from dkde.common.density.kernels import GAUSSIAN, KERNELS, Kernel
+from dkde.common.density.points import PointDensity
+from dkde.common.density.sources import Profile, Sources
+from dkde.common.density.splines import Function, Tabulated, look_up
+from dkde.common.density.sums import Blocks
+from dkde.common.errors import DataError
+
+# Two Gaussians at this distance still have a product that float64 can hold.
+_LONG_REACH = 25.0
+# Nodes on which signed weights are smoothed and floored.
+_FLOORED_NODES = 2**22
+
+
+class GridDensity(PointDensity):
+    """A `PointDensity` on the nodes with these sorted ids, whose grid may be of any size.
+
+    `logpdf` is within about 1% of the logarithm in the tails. Weights of both signs make a
+    `FlooredDensity`.
+    """
+
+    def __new__(
+        cls, grid: Grid, ids: Integers, weights: Floats, *_: object, **__: object
+    ) -> "GridDensity":
+        return super().__new__(FlooredDensity if weights.min(initial=0) < 0 else GridDensity)
+
+    def __init__(
+        self,
+        grid: Grid,
+        ids: Integers,
+        weights: Floats,
+        kernel: Kernel,
+        bandwidth: Floats,
+        precision: float,
+    ) -> None:
+        if not weights.all():
+            ids, weights = ids[weights != 0], weights[weights != 0]
+        if not weights.max(initial=0) > 0:
+            raise DataError("no node of the grid has a positive weight")
+        weights = np.divide(weights, weights.max(), dtype=np.float64)
+        weights /= np.abs(weights).sum()
+        self.grid, self.ids = grid, ids
+        self._set_up(_on_nodes(grid, ids, weights), kernel, bandwidth, precision)
+
+    def __getnewargs__(self) -> tuple[Grid, Integers, Floats]:
+        return self.grid, self.ids, self.sources.weights
+
+    def logpdf(self, points: Floats) -> Floats:
+        if not self._pdf_tables.tables(len(points)):
+            return self._summed_logpdf(points)
+        return _logs(self._tabled(points), self._trusted, points, self._far_logpdf)
+
+    def _tabled(self, points: Floats) -> Floats:
+        return look_up(self._pdf_tables.tables(0), points, lambda rest: np.zeros(len(rest)))
+
+    def _far_logpdf(self, points: Floats) -> Floats:
+        return look_up(self._far_tables.tables(len(points)), points, self._summed_logpdf)
+
+    @property
+    def _table_reach(self) -> float:
+        return _LONG_REACH if self.kernel.power is None and self.dimensions <= 2 else self._reach
+
+    @cached_property
+    def _trusted(self) -> float:
+        """The least density whose logarithm can be taken from the tables."""
+        if self.kernel.power is None:
+            cut_off = GAUSSIAN.pdf(np.array([self._table_reach - 1]))[0] / GAUSSIAN.peak
+            return float(np.prod(GAUSSIAN.peak / self.bandwidth) * cut_off)
+        return 20 * self.precision * self._pdf_tables.tables(0)[0].peak
+
+    @cached_property
+    def _far_tables(self) -> Tabulated:
+        def logpdf(points: Floats) -> Floats:
+            rough = partial(self._blocks(len(points)).log_sums, precision=0.1)
+            return _logs(self._tabled(points), self._trusted, points, rough)
+
+        return self._tabulator.far_logpdf(logpdf)
+
+    def _reduced(self, axes: list[int], weights: Floats) -> Density:
+        whole = self.grid.origin, self.grid.cell, self.grid.first, self.grid.shape
+        grid = Grid(*(tuple(field[a] for a in axes) for field in whole))  # type: ignore[arg-type]
+        indices = np.unravel_index(self.ids, self.grid.shape)
+        ids, codes = _distinct(np.ravel_multi_index([indices[a] for a in axes], grid.shape))
+        weights = np.bincount(codes, weights).astype(np.float64)
+        return GridDensity(grid, ids, weights, self.kernel, self.bandwidth[axes], self.precision)
+
+
+class FlooredDensity(GridDensity):
+    """Signed weights, smoothed, floored at zero and scaled to a mass of 1.
+
+    How far the smoothed weights fall below zero shows their noise. Below that level `logpdf`
+    falls away from the regions that stand above it.
+    """
+
+    def positive(self) -> PointDensity:
+        return self._body
+
+    def pdf(self, points: Floats) -> Floats:
+        return super().pdf(points) / self._mass
+
+    def logpdf(self, points: Floats) -> Floats:
+        if self.kernel.power is not None:
+            with np.errstate(divide="ignore"):
+                return np.log(self.pdf(points))
+
+        def tail(points: Floats) -> Floats:
+            return np.minimum(self._signal.logpdf(points), math.log(self._noise))
+
+        return _logs(self.pdf(points), self._noise, points, tail)
+
+    def on_grid(self, axes: Sequence[Floats]) -> Floats:
+        return np.maximum(super().on_grid(axes), 0) / self._mass
+
+    def cdf(self, points: Floats) -> Floats:
+        return self._body.cdf(points)
+
+    def probability(self, low: Floats, high: Floats) -> float:
+        return self._body.probability(low, high)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        return self._body.sample(count, rng)
+
+    def marginal(self, axes: Sequence[int]) -> Density:
+        if len(axes) == self.dimensions:
+            return super().marginal(axes)
+        return self._body.marginal(axes)
+
+    def conditional(self, given: Mapping[int, float]) -> Density:
+        rest = self.other_axes(given)
+        grid, _ = self._smoothed
+        values = self.on_grid(
+            [np.array([given[a]]) if a in given else grid.axis(a) for a in range(self.dimensions)]
+        )
+        if values.max() > (self._noise if self.kernel.power is None else 0):
+            return self._reduced(rest, self.sources.weights * np.exp(self._log_kernels(given)))
+        if self.kernel.power is not None:
+            raise DataError(NO_MASS)
+        return self._signal.conditional(given)
+
+    def _summed_pdf(self, points: Floats) -> Floats:
+        above, below = (np.exp(blocks.log_sums(points)) for blocks in self._by_sign)
+        return np.maximum(above - below, 0)
+
+    @property
+    def _table_reach(self) -> float:
+        return self._reach
+
+    @cached_property
+    def _by_sign(self) -> list[Blocks]:
+        columns, weights = self.sources.columns, self.sources.weights
+        return [
+            Blocks(columns[:, part], np.abs(weights[part]), self.kernel, self.bandwidth, sort=True)
+            for part in (weights > 0, weights < 0)
+        ]
+
+    @cached_property
+    def _smoothed(self) -> tuple[Grid, Floats]:
+        """The signed density on a grid that resolves the kernel, as far as memory allows."""
+        grid = self._fine_grid
+        return grid, super().on_grid([grid.axis(a) for a in range(self.dimensions)])
+
+    @cached_property
+    def _fine_grid(self) -> Grid:
+        """The grid with each cell cut into equal parts, and room for the kernels."""
+        cell, (low, high) = np.array(self.grid.cell), self.footprint().widened(self._reach)
+        per_bandwidth = (4 if self.kernel.power is None else 16) * (4 if len(cell) == 1 else 1)
+        parts = np.ceil(per_bandwidth * cell / self.bandwidth - 1e-9)
+        while np.prod((high - low) / cell * parts) > _FLOORED_NODES and parts.max() > 1:
+            parts = np.ceil(parts * 0.75 - 0.5)
+        cell = cell / parts
+        origin = self.sources.box[0]
+        first, last = np.trunc((low - origin) / cell), np.trunc((high - origin) / cell)
+        shape = tuple(map(int, last - first + 1))
+        limits.require("nodes under signed weights", math.prod(shape), limits.GRID_NODES)
+        return Grid(tuple(origin), tuple(cell), tuple(map(int, first)), shape)
+
+    @cached_property
+    def _mass(self) -> float:
+        """The integral after flooring: that of the weights, and what flooring adds."""
+        grid, values = self._smoothed
+        mass = self.sources.weights.sum() - np.minimum(values, 0).sum() * math.prod(grid.cell)
+        if not (mass > 0 and values.max() > 0):
+            raise DataError("the smoothed weights are nowhere positive")
+        return float(mass)
+
+    @cached_property
+    def _noise(self) -> float:
+        _, values = self._smoothed
+        noise = np.clip(-2 * values.min(), 1e-12 * values.max(), values.max() / 4)
+        return float(noise / self._mass)
+
+    @cached_property
+    def _signal(self) -> GridDensity:
+        """Kernels on the nodes where the density stands above the noise."""
+        grid, values = self._smoothed
+        ids = np.flatnonzero(values > self._noise * self._mass)
+        return GridDensity(grid, ids, values.ravel()[ids], self.kernel, self.bandwidth, 1e-3)
+
+    @cached_property
+    def _body(self) -> GridDensity:
+        """The floored density as narrow kernels with positive weights, for its integrals."""
+        grid, values = self._smoothed
+        cell = np.array(grid.cell)
+        kernel, narrow = KERNELS["uniform"], np.minimum(cell / 12**0.5, self.bandwidth)
+        if self.kernel.power is None:
+            # Two Gaussians make a Gaussian, so the second smoothing comes out of the first.
+            kernel, narrow = GAUSSIAN, np.minimum(cell, self.bandwidth)
+            first = np.maximum(np.sqrt(self.bandwidth**2 - narrow**2), cell / 100)
+            profiles = [Profile(GAUSSIAN.pdf, width, self._reach) for width in first]
+            values = self.sources.spread([grid.axis(a) for a in range(len(cell))], profiles)
+        ids = np.flatnonzero(values > 0)
+        return GridDensity(grid, ids, values.ravel()[ids], kernel, narrow, self.precision)
+
+
+def _logs(values: Floats, least: float, points: Floats, otherwise: Function) -> Floats:
+    """The logarithms of the values above `least`, and `otherwise` at the other points."""
+    low = np.flatnonzero(values <= least)
+    values[low] = 1
+    np.log(values, out=values)
+    if len(low):
+        values[low] = otherwise(points.take(low, axis=0))
+    return values
+
+
+def _on_nodes(grid: Grid, ids: Integers, weights: Floats) -> Sources:
+    levels, codes = [], np.empty((len(grid.shape), len(ids)), np.int64)
+    for a in reversed(range(len(grid.shape))):
+        before = ids // grid.shape[a]
+        used, codes[a] = _distinct(ids - before * grid.shape[a])
+        levels.append(grid.origin[a] + (grid.first[a] + used) * grid.cell[a])
+        ids = before
+    return Sources(levels[::-1], codes, weights)
+
+
+def _distinct(indices: Integers) -> tuple[Integers, Integers]:
+    """As `np.unique` with its inverse, but without sorting where the indices are dense."""
+    size = int(indices.max()) + 1
+    if size > 8 * len(indices):
+        return np.unique(indices, return_inverse=True)
+    used = np.zeros(size, bool)
+    used[indices] = True
+    return np.flatnonzero(used), (used.cumsum() - 1).take(indices)

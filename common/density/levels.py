@@ -1,0 +1,61 @@
+"""The inverse queries: where a share of the mass ends, and which density encloses it."""
+
+import numpy as np
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.density.density import Density
+
+_GRID_NODES = {1: 8192, 2: 512}
+# Grids of two resolutions must agree on every share of the mass to within this.
+_AGREEMENT = 2e-3
+
+
+def quantile(density: Density, p: Floats) -> Floats:
+    """The least x with cdf(x) ≥ p, for a density of one axis. 0 and 1 give its support's ends."""
+    shares = np.asarray(p, np.float64).ravel()
+    (low,), (high,) = density.extent()
+    ends = np.array([low - 10 * (high - low), high + 10 * (high - low)])
+    # Rounding may keep the cdf just short of 1.
+    targets = np.clip(shares, 1e-300, density.cdf(ends[1:, None])[0] - 1e-15)
+    # Halving the floats between the ends, not the distance, takes 64 steps whatever the outliers.
+    below, above = (np.full(len(shares), end) for end in _ranks(ends.view(np.int64)))
+    for _ in range(64):
+        middle = (below >> 1) + (above >> 1) + (below & above & 1)
+        reached = density.cdf(_ranks(middle).view(np.float64)[:, None]) >= targets
+        below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+    x = _ranks(above).view(np.float64)
+    if (shares == 0).any() or (shares == 1).any():
+        endless = density.logpdf(ends[:, None]) > -np.inf
+        x[shares == 0], x[shares == 1] = np.where(endless, [-np.inf, np.inf], [low, high])
+    return x.reshape(np.shape(p))
+
+
+def _ranks(bits: Integers) -> Integers:
+    """Turn the bits of floats into integers in the same order, or back."""
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+def level(density: Density, shares: Floats) -> Floats:
+    """The densities above which these shares of the mass lie. The same every time.
+
+    The share enclosed is right to about 1e-3 where a grid resolves the density, which takes one
+    or two axes. Otherwise it comes from fixed draws, with a standard error of at most 0.002, or
+    0.004 above three axes.
+    """
+    if density.dimensions in _GRID_NODES:
+        count, (low, high) = _GRID_NODES[density.dimensions], density.extent()
+        axes = low[:, None] + np.outer(high - low, (np.arange(count) + 0.5) / count)
+        values, cell = density.on_grid(list(axes)), np.prod((high - low) / count)
+        heights, masses = _enclosed(values, cell)
+        coarse = _enclosed(values[(slice(None, None, 2),) * values.ndim], cell * 2**values.ndim)
+        disagreement = np.abs(np.interp(-coarse[0], -heights, masses) - coarse[1]).max()
+        if max(disagreement, abs(masses[-1] - 1)) < _AGREEMENT:
+            return np.interp(np.multiply(shares, masses[-1]), masses, heights)
+    draws = density.sample(2**16 if density.dimensions <= 3 else 2**14, np.random.default_rng(0))
+    return np.quantile(density.pdf(draws), np.subtract(1, shares))
+
+
+def _enclosed(values: Floats, cell: float) -> tuple[Floats, Floats]:
+    """The values from the highest down, and the mass above each."""
+    heights = np.sort(values, axis=None)[::-1]
+    return heights, (heights.cumsum() - heights / 2) * cell

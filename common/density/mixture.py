@@ -1,0 +1,89 @@
+"""A weighted average of densities."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from dkde.common.arrays import Floats
+from dkde.common.density.density import NO_MASS, Density, Footprint
+from dkde.common.errors import DataError
+
+
+class Mixture(Density):
+    """Parts with shares of any scale, such as the classes of a model."""
+
+    def __init__(self, parts: Sequence[Density], shares: Sequence[float] | Floats) -> None:
+        given = np.asarray(shares, np.float64)
+        self.parts = [part for part, share in zip(parts, given, strict=True) if share > 0]
+        self.shares = given[given > 0] / given.sum()
+
+    @classmethod
+    def given(cls, cases: Sequence[tuple[Density, Mapping[int, float]]], logs: Floats) -> Density:
+        """The conditionals of several cases, mixed by the logarithms of their likelihoods."""
+        parts, kept = [], []
+        for (part, given), log in zip(cases, logs, strict=True):
+            # A part's marginal may be blurred a little beyond where the part has any mass.
+            with suppress(DataError):
+                if log > -np.inf and log >= logs.max() - 700:
+                    parts.append(part.conditional(given))
+                    kept.append(log)
+        if not parts:
+            raise DataError(NO_MASS)
+        return cls(parts, np.exp(np.subtract(kept, max(kept)))) if len(parts) > 1 else parts[0]
+
+    @property
+    def dimensions(self) -> int:
+        return self.parts[0].dimensions
+
+    def pdf(self, points: Floats) -> Floats:
+        return self._average(lambda part: part.pdf(points))
+
+    def logpdf(self, points: Floats) -> Floats:
+        logs = np.full(len(points), -np.inf)
+        for part, share in zip(self.parts, self.shares, strict=True):
+            logs = log_add(logs, part.logpdf(points) + np.log(share))
+        return logs
+
+    def on_grid(self, axes: Sequence[Floats]) -> Floats:
+        return self._average(lambda part: part.on_grid(axes))
+
+    def cdf(self, points: Floats) -> Floats:
+        return np.minimum(self._average(lambda part: part.cdf(points)), 1)
+
+    def probability(self, low: Floats, high: Floats) -> float:
+        return min(float(self.shares @ [part.probability(low, high) for part in self.parts]), 1.0)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        counts = rng.multinomial(count, self.shares)
+        draws = [part.sample(int(own), rng) for part, own in zip(self.parts, counts, strict=True)]
+        return np.concatenate(draws).take(rng.permutation(count), axis=0)
+
+    def marginal(self, axes: Sequence[int]) -> Density:
+        return Mixture([part.marginal(axes) for part in self.parts], self.shares)
+
+    def conditional(self, given: Mapping[int, float]) -> Density:
+        point = np.array([list(given.values())], np.float64)
+        logs = [part.marginal(list(given)).logpdf(point)[0] for part in self.parts]
+        return Mixture.given([(part, given) for part in self.parts], np.log(self.shares) + logs)
+
+    def extent(self) -> tuple[Floats, Floats]:
+        lows, highs = zip(*(part.extent() for part in self.parts), strict=True)
+        return np.min(lows, axis=0), np.max(highs, axis=0)
+
+    def footprint(self) -> Footprint:
+        lows, highs, kernels, widths = zip(*(part.footprint() for part in self.parts), strict=True)
+        kernel = max(kernels, key=lambda kernel: kernel.radius)
+        return Footprint(np.min(lows, 0), np.max(highs, 0), kernel, np.max(widths, 0))
+
+    def _average(self, query: Callable[[Density], Floats]) -> Floats:
+        total = self.shares[0] * query(self.parts[0])
+        for part, share in zip(self.parts[1:], self.shares[1:], strict=True):
+            total += share * query(part)
+        return total
+
+
+@np.errstate(invalid="ignore")
+def log_add(first: Floats, second: Floats) -> Floats:
+    """As `np.logaddexp`, from functions that numpy vectorises."""
+    return np.maximum(first, second) + np.log1p(np.exp(np.fmax(-np.abs(first - second), -700)))

@@ -1,0 +1,313 @@
+"""Sums of kernels over weighted points, block by block, in loops that vectorise.
+
+Every difference is taken before it is scaled, so neither an offset nor an outlier costs precision.
+Gaussian terms are handled as costs, −log₂ of the term, which cannot underflow.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.compiled import REORDER, compiled
+from dkde.common.density.density import frozen
+from dkde.common.density.kernels import GAUSSIAN_REACH, Kernel
+from dkde.common.threads import parallel_map, slices
+
+# The share of a sum that may be left out of an exact one.
+EXACT = 1e-13
+# Below this many queries, sorting the sources costs more than it saves.
+WORTH_SORTING = 500
+
+_LANES = 32  # what one turn of a vectorised loop takes
+_TILE = 32  # queries that visit a block while it is in the cache
+_TASK_PAIRS = 2**23
+_TAYLOR = tuple(math.log(2) ** k / math.factorial(k) for k in range(10, -1, -1))
+
+
+def log_kernel_sums(
+    sources: Floats, weights: Floats | None, points: Floats, kernel: Kernel, bandwidth: Floats
+) -> Floats:
+    """log Σ w Π K((x − s)/h)/h at each point x, to a relative 1e-10 however far it lies."""
+    if weights is None:
+        weights = np.ones(len(sources))
+    if not weights.any():
+        return np.full(len(points), -np.inf)
+    blocks = Blocks(sources.T, weights, kernel, bandwidth, sort=len(points) >= WORTH_SORTING)
+    return blocks.log_sums(points)
+
+
+class Blocks:
+    """Sources in blocks of one size, each with its box. Sorted, most boxes are out of reach."""
+
+    def __init__(
+        self, columns: Floats, weights: Floats, kernel: Kernel, bandwidth: Floats, sort: bool
+    ) -> None:
+        self._kernel, self._bandwidth = kernel, np.asarray(bandwidth, np.float64)
+        count = len(weights)
+        depth = max(0, math.ceil(math.log2(count / min(64 + count**0.5, 512 if sort else 1024))))
+        size = _LANES * math.ceil(count / 2**depth / _LANES)
+        # Weightless copies fill the blocks.
+        slots = np.arange(size * (2**depth if sort else math.ceil(count / size)))
+        columns = np.asarray(columns, np.float64)
+        columns = np.concatenate([columns, columns[:, slots[count:] % count]], axis=1)
+        if sort:
+            slots = _neighbours_together(columns, self._bandwidth, depth)
+            columns = columns.take(slots, axis=1)
+        self._columns = np.ascontiguousarray(columns).reshape(len(columns), -1, size)
+        self._low, self._high = self._columns.min(axis=2), self._columns.max(axis=2)
+        self._unit = float(weights.max())
+        padded = np.concatenate([weights / self._unit, np.zeros(len(slots) - count)])
+        self._weights = padded[slots].reshape(-1, size)
+        self._totals = self._weights.sum(axis=1)
+        with np.errstate(divide="ignore"):
+            self._costs = np.abs(np.log2(self._weights))
+            self._block_costs = -np.log2(self._totals)
+
+    def log_sums(self, points: Floats, precision: float = 0.0) -> Floats:
+        """As `log_kernel_sums`, leaving out at most the share `precision` of each sum."""
+        kernel, boxes = self._kernel, (self._low, self._high)
+
+        def sums(points: Floats) -> Floats:
+            out = np.zeros(len(points))
+            if kernel.power is None:
+                scale = math.sqrt(0.5 / math.log(2)) / self._bandwidth
+                costs, share = (self._costs, self._block_costs), max(precision, EXACT)
+                _gaussian_sums(self._columns, *costs, *boxes, scale, share, points, out)
+                return out
+            scale = 1 / (kernel.radius * self._bandwidth)
+            _compact_sums(self._columns, self._weights, *boxes, scale, kernel.power, points, out)
+            with np.errstate(divide="ignore"):
+                return np.log(out)
+
+        height = np.log(kernel.peak / self._bandwidth).sum() + math.log(self._unit)
+        return self._in_tasks(sums, points) + height
+
+    def cdf(self, points: Floats) -> Floats:
+        """Σ w Π ∫K up to each point."""
+        scale, polynomial = 1 / (self._kernel.reach * self._bandwidth), self._kernel.cdf_polynomial
+        blocks = self._columns, self._weights, self._totals, self._low, self._high
+
+        def sums(points: Floats) -> Floats:
+            out = np.zeros(len(points))
+            _cdf_sums(*blocks, scale, polynomial, points, out)
+            return out
+
+        return self._in_tasks(sums, points) * self._unit
+
+    def _in_tasks(self, function: Callable[[Floats], Floats], points: Floats) -> Floats:
+        size = _TILE * max(1, _TASK_PAIRS // (_TILE * self._weights.size))
+        if len(points) <= size:
+            return function(frozen(points))
+        order = np.arange(len(points))
+        if self._columns.size > 2**18:
+            # The sources outgrow the cache, so the queries of a tile should want the same blocks.
+            depth = int(math.log2(len(points) / _TILE)) + 1
+            order = np.arange(-(-len(points) >> depth) << depth)
+            columns = np.nan_to_num(points[order % len(points)].T, posinf=0, neginf=0)
+            order = _neighbours_together(columns, self._bandwidth, depth)
+            order = order[order < len(points)]
+        tasks = (frozen(points[order[part]]) for part in slices(len(points), size))
+        out = np.empty(len(points))
+        out[order] = np.concatenate(list(parallel_map(function, tasks)))
+        return out
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _neighbours_together(columns: Floats, bandwidth: Floats, depth: int) -> Integers:
+    """The order of a k-d tree's leaves, when each part is halved `depth` times where widest."""
+    count = columns.shape[1]
+    flat, order = columns.ravel(), np.arange(count)
+    for level in range(depth):
+        parts = order.reshape(2**level, -1)
+        size = parts.shape[1]
+        probes = columns[:, parts[:, :: max(1, size // 32)]]
+        widest = np.argmax(probes.std(axis=2) / bandwidth[:, None], axis=0)
+        halves = np.argpartition(flat.take(parts + count * widest[:, None]), size // 2, axis=1)
+        halves += np.arange(0, count, size)[:, None]
+        order = order.take(halves.ravel())
+    return order
+
+
+@compiled(fastmath={"contract"})
+def _exp2(x: float) -> float:
+    """2ˣ to 3e-13, without the library call that would stop a loop from vectorising."""
+    x = x if x > -1000.0 else -1000.0
+    x = x if x < 1000.0 else 1000.0
+    whole = np.floor(x + 0.5)
+    value = 0.0
+    for coefficient in _TAYLOR:
+        value = value * (x - whole) + coefficient
+    # Adding 2⁵² leaves a whole number in the lowest bits, from where it shifts into the exponent.
+    bits = np.float64(whole + (2.0**52 + 1023)).view(np.int64)
+    return value * np.int64(bits << 52).view(np.float64)
+
+
+@compiled(fastmath=REORDER)
+def _block_sum(
+    columns: Floats, costs: Floats, block: int, scale: Floats, x: Floats, q: int, work: Floats
+) -> tuple[float, float]:
+    """The least cost in a block, and the sum of its terms as a multiple of that term."""
+    dimensions, _, size = columns.shape
+    odd = dimensions % 2
+    if odd:
+        x0, s0 = x[q, 0], scale[0]
+        for i in range(size):
+            work[i] = costs[block, i] + ((x0 - columns[0, block, i]) * s0) ** 2
+    for a in range(odd, dimensions, 2):
+        x0, s0, x1, s1 = x[q, a], scale[a], x[q, a + 1], scale[a + 1]
+        for i in range(size):
+            u, v = (x0 - columns[a, block, i]) * s0, (x1 - columns[a + 1, block, i]) * s1
+            work[i] = (work[i] if a else costs[block, i]) + u * u + v * v
+    # Floats that are not negative sort as their bits do, and a minimum of integers vectorises.
+    bits = np.float64(np.inf).view(np.int64)
+    for i in range(size):
+        other = np.float64(work[i]).view(np.int64)
+        bits = other if other < bits else bits
+    least = np.int64(bits).view(np.float64)
+    total = 0.0
+    for i in range(size):
+        total += _exp2(least - work[i])
+    return least, total
+
+
+@compiled(fastmath=REORDER)
+def _last_cost(bounds: Floats, allowed: float) -> float:
+    """A cost such that the terms which cost more add up to less than one that costs `allowed`."""
+    for extra in range(2, 40, 2):
+        rest = 0.0
+        for b in range(len(bounds)):
+            rest += _exp2(allowed - bounds[b]) if bounds[b] > allowed + extra else 0.0
+        if rest <= 1:
+            return allowed + extra
+    return allowed + 40
+
+
+@compiled(fastmath={"contract"})
+def _gaussian_sums(
+    columns: Floats,
+    costs: Floats,
+    block_costs: Floats,
+    low: Floats,
+    high: Floats,
+    scale: Floats,
+    share: float,
+    points: Floats,
+    out: Floats,
+) -> None:
+    """Sum the nearest blocks, then as many more as keep the rest below `share` of that sum."""
+    dimensions, blocks, size = columns.shape
+    work, bounds = np.empty(size), np.empty((_TILE, blocks))
+    least, total, done, wanted = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    for first in range(0, len(points), _TILE):
+        tile = min(_TILE, len(points) - first)
+        for q in range(tile):
+            for b in range(blocks):
+                bounds[q, b] = block_costs[b]
+            for a in range(dimensions):
+                x, s = points[first + q, a], scale[a]
+                for b in range(blocks):
+                    below, above = low[a, b] - x, x - high[a, b]
+                    gap = below if below > above else above
+                    bounds[q, b] += (gap * s) ** 2 if gap > 0 else 0.0
+            nearest = 1e308
+            for b in range(blocks):
+                nearest = bounds[q, b] if bounds[q, b] < nearest else nearest
+            least[q], total[q], done[q], wanted[q] = 1e308, 0.0, -np.inf, nearest + 1
+        for sweep in range(2):
+            for b in range(blocks):
+                for q in range(tile):
+                    if done[q] < bounds[q, b] <= wanted[q]:
+                        cost, terms = _block_sum(columns, costs, b, scale, points, first + q, work)
+                        if cost < least[q]:
+                            total[q], least[q] = total[q] * _exp2(cost - least[q]) + terms, cost
+                        elif cost < np.inf:
+                            total[q] += terms * _exp2(least[q] - cost)
+            for q in range(tile):
+                log2_sum = math.log2(total[q]) - least[q]
+                out[first + q] = log2_sum * math.log(2)
+                if sweep == 0:
+                    done[q] = wanted[q]
+                    wanted[q] = _last_cost(bounds[q], -log2_sum - math.log2(share))
+
+
+@compiled(fastmath=REORDER)
+def _compact_sums(
+    columns: Floats,
+    weights: Floats,
+    low: Floats,
+    high: Floats,
+    scale: Floats,
+    power: int,
+    points: Floats,
+    out: Floats,
+) -> None:
+    dimensions, blocks, size = columns.shape
+    work, near = np.empty(size), np.empty((_TILE, blocks), np.bool_)
+    for first in range(0, len(points), _TILE):
+        tile = min(_TILE, len(points) - first)
+        for q in range(tile):
+            for b in range(blocks):
+                near[q, b] = True
+            for a in range(dimensions):
+                x, s = points[first + q, a], scale[a]
+                for b in range(blocks):
+                    near[q, b] &= ((low[a, b] - x) * s < 1) & ((x - high[a, b]) * s < 1)
+        for b in range(blocks):
+            for q in range(tile):
+                if not near[q, b]:
+                    continue
+                for a in range(dimensions):
+                    x, s = points[first + q, a], scale[a]
+                    for i in range(size):
+                        height = 1 - ((x - columns[a, b, i]) * s) ** 2
+                        work[i] = (work[i] if a else 1.0) * (height if height > 0 else 0.0)
+                total = 0.0
+                for i in range(size):
+                    term = work[i] if power > 0 else 1.0 if work[i] > 0 else 0.0
+                    term *= (work[i] if power > 1 else 1.0) * (work[i] if power > 2 else 1.0)
+                    total += weights[b, i] * term
+                out[first + q] += total
+
+
+@compiled()
+def _cdf_sums(
+    columns: Floats,
+    weights: Floats,
+    totals: Floats,
+    low: Floats,
+    high: Floats,
+    scale: Floats,
+    polynomial: Floats,
+    points: Floats,
+    out: Floats,
+) -> None:
+    """Only blocks that straddle an edge of a point's quadrant are opened."""
+    dimensions, blocks, size = columns.shape
+    for q in range(len(points)):
+        for b in range(blocks):
+            # A sum that is still tiny takes a Gaussian's whole lower tail, for extreme quantiles.
+            lowest = -4.6 if out[q] < 1e-3 and len(polynomial) == 0 else -1.0
+            inside, outside = True, False
+            for a in range(dimensions):
+                inside &= (points[q, a] - high[a, b]) * scale[a] >= 1
+                outside |= (points[q, a] - low[a, b]) * scale[a] <= lowest
+            if inside:
+                out[q] += totals[b]
+            if inside or outside:
+                continue
+            for i in range(size):
+                term = weights[b, i]
+                for a in range(dimensions):
+                    u = (points[q, a] - columns[a, b, i]) * scale[a]
+                    if u <= lowest:
+                        term = 0.0
+                    elif u < 1 and len(polynomial) == 0:
+                        term *= math.erfc(-u * (GAUSSIAN_REACH / 2**0.5)) / 2
+                    elif u < 1:
+                        tail = 0.0
+                        for coefficient in polynomial:
+                            tail = tail * (1 - abs(u)) + coefficient
+                        term *= tail if u < 0 else 1 - tail
+                out[q] += term

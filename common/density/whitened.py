@@ -1,0 +1,106 @@
+"""A Gaussian kernel with a full bandwidth matrix."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dkde.common.arrays import Floats
+from dkde.common.density.density import NO_MASS, Density
+from dkde.common.density.kernels import GAUSSIAN
+from dkde.common.density.normal_boxes import box_mass
+from dkde.common.density.points import PointDensity
+from dkde.common.density.shear import Shear
+from dkde.common.errors import DataError
+from dkde.common.threads import parallel_map, slices
+
+_GRID_POINTS = 2**20
+
+
+class Whitened(Density):
+    """`inner`, which lives in the coordinates of `shear.apply`, in the original ones."""
+
+    def __init__(self, inner: Density, shear: Shear) -> None:
+        if not isinstance(inner, PointDensity):
+            raise TypeError("only a sum of kernels can be whitened")
+        self.inner, self.shear = inner, shear
+
+    @property
+    def dimensions(self) -> int:
+        return self.inner.dimensions
+
+    def pdf(self, points: Floats) -> Floats:
+        return self.inner.pdf(self._sheared(points))
+
+    def logpdf(self, points: Floats) -> Floats:
+        return self.inner.logpdf(self._sheared(points))
+
+    def on_grid(self, axes: Sequence[Floats]) -> Floats:
+        shape = [len(axis) for axis in axes]
+        values = np.empty(math.prod(shape))
+        for part in slices(len(values), _GRID_POINTS):
+            indices = np.unravel_index(np.arange(part.start, part.stop), shape)
+            values[part] = self.pdf(np.stack([x[indices[a]] for a, x in enumerate(axes)], axis=1))
+        return values.reshape(shape)
+
+    def cdf(self, points: Floats) -> Floats:
+        if self.dimensions == 1:
+            return self.inner.cdf(points - self.shear.centre)
+        low = np.full(self.dimensions, -np.inf)
+        return np.fromiter(parallel_map(lambda x: self.probability(low, x), points), np.float64)
+
+    def probability(self, low: Floats, high: Floats) -> float:
+        centre, weights = self.shear.centre, self.inner.positive().sources.weights
+        return box_mass(self._centres, weights, self._covariance, low - centre, high - centre)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.shear.undo(self.inner.sample(count, rng))
+
+    def marginal(self, axes: Sequence[int]) -> Density:
+        axes, count = list(axes), len(axes)
+        if axes == list(range(count)):
+            # The leading axes of a triangular shear do not depend on the others.
+            shear = Shear(self.shear.centre[:count], self.shear.lower[:count, :count])
+            return Whitened(self.inner.marginal(axes), shear)
+        body = self.inner.positive()
+        shear, bandwidth = Shear.factor(self.shear.centre[axes], self._covariance[axes][:, axes])
+        points = self._centres[axes].T @ shear.inverse.T
+        inner = PointDensity(points, body.sources.weights, GAUSSIAN, bandwidth, body.precision)
+        return Whitened(inner, shear)
+
+    def conditional(self, given: Mapping[int, float]) -> Density:
+        axes, count = sorted(given), len(given)
+        values = np.array([given[a] for a in axes], np.float64)
+        if not np.isfinite(values).all():
+            raise DataError(NO_MASS)
+        if axes != list(range(count)):
+            reordered = self.marginal(axes + self.other_axes(given))
+            return reordered.conditional(dict(enumerate(values)))
+        centre, lower = self.shear.centre, self.shear.lower
+        sheared = self.shear.inverse[:count, :count] @ (values - centre[:count])
+        shear = Shear(centre[count:] + lower[count:, :count] @ sheared, lower[count:, count:])
+        return Whitened(self.inner.conditional(dict(enumerate(sheared))), shear)
+
+    def extent(self) -> tuple[Floats, Floats]:
+        centres = self.shear.lower @ self.inner.sources.columns
+        margin = GAUSSIAN.margin * np.linalg.norm(self.shear.lower * self.inner.bandwidth, axis=1)
+        low, high = centres.min(axis=1) - margin, centres.max(axis=1) + margin
+        return self.shear.centre + low, self.shear.centre + high
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _sheared(self, points: Floats) -> Floats:
+        sheared = self.shear.apply(points)
+        # An infinite coordinate turns the others into NaN.
+        np.copyto(sheared, np.inf, where=np.isnan(sheared))
+        return sheared
+
+    @cached_property
+    def _centres(self) -> Floats:
+        """The kernels' centres as (d, n), measured from the shear's centre."""
+        return self.shear.lower @ self.inner.positive().sources.columns
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        root = self.shear.lower * self.inner.positive().bandwidth
+        return root @ root.T
