@@ -1,0 +1,46 @@
+"""`dkde cluster`."""
+
+from typing import TYPE_CHECKING
+
+import click
+import numpy as np
+
+from dkde.cli.arguments import Points, model_argument, points_options, where_complete
+from dkde.cli.display import progress
+from dkde.cli.output import point_columns, write_csv
+from dkde.common.errors import OptionError
+
+if TYPE_CHECKING:
+    from dkde.model import Model
+
+
+@click.command()
+@model_argument
+@points_options
+@click.option(
+    "--algorithm", type=click.Choice(["modes", "kittler"]), default="modes", show_default=True,
+    help="With modes, a label means the same at every site. kittler clusters the given points.",
+)  # fmt: skip
+@click.option("--modes", "list_modes", is_flag=True, help="List the modes, highest first.")
+def cluster(model: "Model", points: Points, algorithm: str, list_modes: bool) -> None:
+    """Print the cluster of each point, or the mode of each cluster.
+
+    The model is fetched, and the points stay on this machine.
+    """
+    if not list_modes:
+        with progress("clustering"):
+            values = points.read(model.columns, model.kinds)
+            labels = where_complete(lambda rows: model.cluster(rows, algorithm), values)
+        write_csv([*point_columns(model.columns, model.kinds, values), ("cluster", labels)])
+        return
+    if points.at or points.path is not None or algorithm != "modes":
+        raise OptionError("--modes lists the model's modes, so it takes no points or --algorithm")
+    with progress("finding the modes"):
+        peaks = model.modes()
+    write_csv(
+        [
+            ("cluster", np.arange(len(peaks))),
+            *point_columns(model.columns, model.kinds, peaks),
+            ("density", model.pdf(peaks)),
+        ]
+    )

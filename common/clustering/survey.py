@@ -1,0 +1,78 @@
+"""What the clusterings know of a density: draws from it, and coordinates to measure it in."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.density.density import Density
+from dkde.common.threads import parallel_map, slices
+
+NEIGHBOURS = 16
+# Draws that are enough to compare two frames.
+_TRIAL = 1024
+# Squared distances stay finite within this many bandwidths.
+_FAR = 1e100
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Coordinates in which the kernel is about round, and one unit wide."""
+
+    centre: Floats
+    matrix: Floats
+
+    def apply(self, points: Floats) -> Floats:
+        reach = _FAR / np.abs(self.matrix).max(axis=1)
+        # Unlike a BLAS product, this gives a point the same bits in any batch.
+        return np.einsum("mi,ij->mj", np.clip(points - self.centre, -reach, reach), self.matrix)
+
+    def undo(self, places: Floats) -> Floats:
+        return np.einsum("mi,ij->mj", places, np.linalg.inv(self.matrix)) + self.centre
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Seeded draws from a density, highest first."""
+
+    frame: Frame
+    places: Floats  # in the frame
+    heights: Floats  # log densities
+
+    @classmethod
+    def of(cls, density: Density, bandwidth: Floats, count: int = _TRIAL) -> Self:
+        draws = density.sample(count, np.random.default_rng(0))
+        heights = density.logpdf(draws)
+        draws, heights = draws[heights > -np.inf], heights[heights > -np.inf]
+        trial = slice(None, None, max(1, count // _TRIAL))
+        frame = _smoothest_frame(draws[trial], heights[trial], bandwidth)
+        order = np.argsort(-heights, kind="stable")
+        return cls(frame, frame.apply(draws[order]), heights[order])
+
+
+def nearest(places: Floats, count: int) -> tuple[Floats, Integers]:
+    """The distances to, and positions of, each place's `count` nearest others."""
+    tree, ranks = KDTree(places), range(2, count + 2)
+    found = parallel_map(lambda part: tree.query(places[part], ranks), slices(len(places), 2048))
+    distances, positions = map(np.concatenate, zip(*found, strict=True))
+    return distances, positions
+
+
+def _smoothest_frame(draws: Floats, heights: Floats, bandwidth: Floats) -> Frame:
+    """A whitened kernel leans as the rows do. The right frame gives neighbours similar heights."""
+    upright = Frame(np.median(draws, axis=0), np.diag(1 / bandwidth))
+    with np.errstate(all="ignore"):
+        correlation = np.corrcoef(upright.apply(draws).T)
+    if len(bandwidth) == 1 or not np.isfinite(correlation).all():
+        return upright
+    variances, axes = np.linalg.eigh(correlation)
+    root = axes / np.sqrt(np.maximum(variances, 1e-14)) @ axes.T
+    leaning = Frame(upright.centre, upright.matrix @ root)
+
+    def roughness(frame: Frame) -> float:
+        _, others = nearest(frame.apply(draws), 1)
+        return float(np.abs(heights - heights[others[:, 0]]).mean())
+
+    return leaning if roughness(leaning) < 0.8 * roughness(upright) else upright
