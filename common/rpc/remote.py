@@ -77,7 +77,7 @@ class RemoteSite(ABC):
         up = self._exchange_patiently(down, Silence(request.timeout), cancellation)
         try:
             reply = wire.decode(Reply, up)
-            self._require_own_answer(request, reply)
+            self._require_whole(request, reply)
         except Error as error:
             raise FormatError(f"its reply is malformed: {error}") from None
         return replace(
@@ -89,11 +89,15 @@ class RemoteSite(ABC):
             ),
         )
 
-    def _require_own_answer(self, request: Request, reply: Reply) -> None:
-        """An empty reply would otherwise pass for a whole one."""
-        if isinstance(request.question, Summarise) and self.name in (request.sites or [self.name]):
+    def _require_whole(self, request: Request, reply: Reply) -> None:
+        """A reply that leaves something out would make a partial fit that is not marked."""
+        if not isinstance(request.question, Summarise):
+            return
+        if not request.sites or self.name in request.sites:
             names = [site.name for site in reply.sites] + [each.name for each in reply.failures]
-            expect(self.name in names, "it leaves out the site's own rows")
+            expect(self.name in names, "it leaves out the site itself")
+        counted = {label for site in reply.sites for label in site.rows}
+        expect(counted <= reply.summaries.keys(), "it counts rows that it does not summarise")
 
     def _exchange_patiently(
         self, request: bytes, silence: Silence, cancellation: Cancellation

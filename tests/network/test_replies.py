@@ -1,0 +1,108 @@
+"""Sites that answer wrongly, played by a server that tampers with true replies."""
+
+import numpy as np
+import pytest
+
+from dkde.common import errors, limits
+from dkde.common.protocol import wire
+from dkde.common.protocol.messages import ALL, Failure, Reply, Request
+from dkde.common.protocol.node import Cancellation
+from dkde.common.rpc.chunks import join, split
+from dkde.common.rpc.server import Server
+from dkde.proto.site_pb2 import Chunk
+from dkde.proto.site_pb2_grpc import SiteServicer, add_SiteServicer_to_server
+from dkde.site_node.shard_node import ShardNode
+from dkde.site_node.shards.opening import open_shard
+from support.servers import ANY_PORT, Servers, assert_pools, rows_of
+
+
+class Liar(SiteServicer):
+    def tell(self, lie, in_round=1):
+        self.lie, self.in_round, self.asked = lie, in_round, 0
+
+    def Ask(self, chunks, context):
+        node = ShardNode("liar", open_shard(rows_of("liar")))
+        reply = node.ask(wire.decode(Request, join(chunks)), Cancellation())
+        self.asked += 1
+        yield from self.lie(reply) if self.asked >= self.in_round else honestly(reply)
+
+
+def honestly(reply):
+    return split(wire.encode(reply))
+
+
+def with_array(change):
+    """Alter the summary's first array of floats, below the checks of its own class."""
+
+    def lie(reply):
+        message, summary = wire.to_message(reply), wire.to_message(reply.summaries[ALL])
+        arrays = [value for _, value in summary.ListFields() if hasattr(value, "element")]
+        array = next(each for each in arrays if "f" in each.element)
+        values = change(np.frombuffer(array.data, array.element))
+        array.data, array.shape[:] = values.astype(array.element).tobytes(), values.shape
+        message.summaries[ALL].value = summary.SerializeToString()
+        return split(message.SerializeToString())
+
+    return lie
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with Servers(tmp_path_factory.mktemp("replies")) as servers:
+        liar, server = Liar(), Server(ANY_PORT, servers.credentials("site", "liar"))
+        add_SiteServicer_to_server(liar, server.grpc)
+        server.grpc.start()
+        servers.callback(server.stop, 0)
+        yield servers.federation(servers.site("east"), declared={"liar": server.address}), liar
+
+
+def test_the_stand_in_is_sound_when_it_does_not_lie(running):
+    federation, liar = running
+    liar.tell(with_array(lambda values: values))
+    assert_pools(federation.fit("x"), ["east", "liar"])
+
+
+LIES = {
+    "not protobuf": lambda reply: split(b"\xff" * 40),
+    "empty": lambda reply: honestly(Reply()),
+    "unknown field": lambda reply: split(wire.encode(reply) + b"\x78\x01"),
+    "longer than it says": lambda reply: [Chunk(data=wire.encode(reply), size=3)],
+    "rows without a summary": lambda reply: honestly(Reply(sites=reply.sites)),
+    "another class": lambda reply: honestly(Reply({"a": reply.summaries[ALL]}, reply.sites)),
+    "wrong shape": with_array(lambda values: np.append(values, 1.0)),
+    "NaN": with_array(lambda values: values * np.nan),
+    "infinite": with_array(lambda values: values + np.inf),
+}
+
+
+@pytest.mark.parametrize("in_round", [1, 2])
+@pytest.mark.parametrize("lie", LIES)
+def test_a_malformed_reply_fails_even_a_partial_fit_by_name(running, lie, in_round):
+    federation, liar = running
+    liar.tell(LIES[lie], in_round)
+    with pytest.raises(errors.FormatError, match=r"^site liar: "):
+        federation.fit("x", name="m", min_sites=1)
+    assert federation.models() == {}
+
+
+def test_a_huge_reply_is_refused_before_it_is_read(running):
+    federation, liar = running
+    liar.tell(lambda reply: [Chunk(data=b"x", size=limits.MESSAGE_BYTES + 1)])
+    with pytest.raises(errors.LimitError, match=r"^site liar: .* bytes in a message"):
+        federation.fit("x")
+
+
+def test_a_site_that_keeps_breaking_off_is_not_asked_for_ever(running):
+    federation, liar = running
+    liar.tell(lambda reply: [Chunk(data=b"x", size=2)])
+    with pytest.raises(errors.UnreachableError, match="site liar: the connection ended"):
+        federation.fit("x", timeout=1e18)
+    assert liar.asked == 3
+
+
+def test_a_site_s_error_cannot_drive_the_analyst_s_terminal(running):
+    federation, liar = running
+    failure = Failure("liar", "SystemExit", "one\n\x1b[2Jtwo" + "é" * 10**6)
+    liar.tell(lambda reply: honestly(Reply(failures=(failure,))))
+    with pytest.raises(errors.Error, match=r"^site liar: one  \[2Jtwoé{1,2000}…$"):
+        federation.fit("x")

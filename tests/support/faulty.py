@@ -1,0 +1,36 @@
+"""The command line, with a fault that a test arms by writing to the file in $FAULT.
+
+The file holds a moment and a signal, such as "round2 SIGKILL". The process then sends itself that
+signal at that moment, once.
+"""
+
+import os
+import signal
+from pathlib import Path
+
+from dkde.cli.main import main
+from dkde.common.protocol.messages import ALL
+from dkde.common.summaries.moments import Measure
+from dkde.site_node.shard_node import ShardNode
+
+
+def reach(moment):
+    fault = Path(os.environ["FAULT"])
+    if fault.exists() and (armed := fault.read_text().split())[0] == moment:
+        fault.unlink()
+        signal.raise_signal(signal.Signals[armed[1]])
+
+
+def ask(node, request, cancellation, real=ShardNode.ask):
+    reach("round1" if isinstance(request.question.recipes[ALL], Measure) else "round2")
+    return real(node, request, cancellation)
+
+
+def fsync(descriptor, real=os.fsync):
+    reach("saving")
+    real(descriptor)
+
+
+if __name__ == "__main__":
+    ShardNode.ask, os.fsync = ask, fsync
+    main()
