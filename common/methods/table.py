@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from dkde.common.methods import exact
 from dkde.common.methods.binning import Linear, Spline
+from dkde.common.methods.lattice import Lattice
 from dkde.common.methods.method import Method, Task
 from dkde.common.methods.sample import Sample
 from dkde.common.summaries import histogram, sheared
@@ -14,4 +15,5 @@ METHODS: Mapping[str, Callable[[Task], Method]] = {
     "sample": Sample.plan,
     "linear": Linear.plan,
     "spline": Spline.plan,
+    "lattice": Lattice.plan,
 }
