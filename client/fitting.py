@@ -41,8 +41,8 @@ def fit(
     """
     opened = {name: open_shard(source) for name, source in _named(shards).items()}
     if columns is None:
-        others = [name for name in (options.get("weights"), options.get("label")) if name]
-        columns = _shared_columns(opened, others)
+        others = (options.get("weights"), options.get("label"))
+        columns = _shared_columns(opened, [name for name in others if isinstance(name, str)])
     parsed = FitOptions.parse(columns, **options)
     nodes = [_InProcess(ShardNode(name, shard)) for name, shard in opened.items()]
     fitted = rounds.fit(Group("coordinator", nodes), parsed)

@@ -91,11 +91,19 @@ class Model:
 
     def probability(self, box: Ranges) -> float:
         """The probability of a box such as `{"age": (40, 60), "chol": (240, None)}`."""
-        low, high = np.full((2, len(self._axes)), [[-np.inf], [np.inf]])
-        for name, ends in box.items():
-            axis, span = self._axis(name), interval(ends)
-            low[axis], high[axis] = span.low, span.high
-        return self.density.probability(low, high)
+        everywhere = np.full((2, len(self._axes)), [[-np.inf], [np.inf]])
+        return self.density.probability(*self.box(box, everywhere))
+
+    def box(self, ranges: Ranges, default: Any) -> Floats:
+        """The two corners that `ranges` describes, with open ends taken from `default`."""
+        corners = np.array(default)
+        for name, given in ranges.items():
+            axis, span = self._axis(name), interval(given)
+            ends = (span.low, span.high)
+            corners[:, axis] = np.where(np.isinf(ends), corners[:, axis], ends)
+            if not corners[0, axis] < corners[1, axis]:
+                raise OptionError(f"the range of {name!r} starts or ends beyond all the data")
+        return corners
 
     def quantile(self, p: Any) -> Any:
         """Quantiles of the smoothed density, which is wider than the data. One column only."""
@@ -120,12 +128,7 @@ class Model:
             raise OptionError("a grid's size is a whole number above 1, or one for each column")
         nodes = np.prod(sizes, dtype=float)
         limits.require("grid nodes", nodes, limits.GRID_NODES, "ask for fewer, or for a marginal")
-        ends = np.transpose(self.density.extent())
-        for name, given in (range or {}).items():
-            axis, span = self._axis(name), interval(given)
-            ends[axis] = np.where(
-                np.isinf((span.low, span.high)), ends[axis], (span.low, span.high)
-            )
+        ends = self.box(range or {}, self.density.extent()).T
         axes = [np.linspace(low, high, n) for (low, high), n in zip(ends, sizes, strict=True)]
         return list(map(as_given, axes, self.kinds)), self.density.on_grid(axes)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from dkde.common import limits
 from dkde.common.columns import Kind
@@ -10,6 +11,7 @@ from dkde.common.protocol.messages import Summarise, common_kinds, merge_by_clas
 from dkde.common.protocol.node import Cancellation
 from dkde.common.summaries.summary import Summary, merge_all
 from dkde.common.threads import parallel_map
+from dkde.site_node.dask_shard import DaskShard
 from dkde.site_node.rows import fingerprint, usable_rows
 from dkde.site_node.shards.shard import Batch, Shard
 
@@ -46,6 +48,9 @@ def tally(
     *,
     lenient: bool = False,
 ) -> Tally:
+    if isinstance(shard, DaskShard):
+        each_file = partial(_tally_file, question=question, seed=seed, lenient=lenient)
+        return total(shard.map_files(each_file, cancellation), question)
     selection = question.selection
 
     def tally_batch(numbered: tuple[int, Batch]) -> Tally:
@@ -68,6 +73,12 @@ def tally(
 
     batches = enumerate(shard.read(selection, lenient=lenient))
     return total(parallel_map(tally_batch, batches), question)
+
+
+def _tally_file(
+    file: Shard, number: int, question: Summarise, seed: tuple[int, ...], lenient: bool
+) -> Tally:
+    return tally(file, question, (*seed, number), Cancellation(), lenient=lenient)
 
 
 def total(tallies: Iterable[Tally], question: Summarise) -> Tally:

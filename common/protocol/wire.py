@@ -200,7 +200,7 @@ def _fill_any(message: any_pb2.Any, value: object) -> None:
 def _read_any(message: any_pb2.Any, base: type) -> Any:
     name = message.type_url.removeprefix(f"/{_PACKAGE}.")
     for kind in _descendants(base):
-        if kind.__name__ == name and _travels(kind):
+        if kind.__name__ == name and travels(kind):
             return decode(kind, message.value)
     raise _newer(repr(name))
 
@@ -211,7 +211,7 @@ def _descendants(base: type) -> Iterator[type]:
         yield from _descendants(kind)
 
 
-def _travels(kind: type) -> bool:
+def travels(kind: type) -> bool:
     try:
         message_class(kind.__name__)
     except KeyError:

@@ -1,12 +1,13 @@
 """The first round: count, mean, centred cross-products and range."""
 
+import sys
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from dkde.common.arrays import Floats
-from dkde.common.compiled import compiled
+from dkde.common.compiled import REORDER, compiled
 from dkde.common.errors import DataError
 from dkde.common.summaries.summary import Recipe, Rows, Summary, expect, expect_kind
 
@@ -14,6 +15,7 @@ from dkde.common.summaries.summary import Recipe, Rows, Summary, expect, expect_
 _BLOCK = 512
 # Beyond this a sum of squares could overflow.
 _LARGEST = 1e100
+_TINY, _HUGE = sys.float_info.min, sys.float_info.max
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,9 @@ class Measure(Recipe):
     def summarise(self, rows: Rows) -> Moments:
         count, weight = len(rows.values), rows.total_weight
         shares = np.empty(0) if rows.weights is None else rows.weights / weight
-        mean, scatter, low, high, reach = _measure(rows.values, shares)
-        if not max(reach, weight) < _LARGEST:
+        mean, scatter, lows, highs = _measure(rows.values, shares)
+        low, high = lows.min(axis=1), highs.max(axis=1)
+        if not max(-low.min(), high.max(), weight) < _LARGEST:
             raise DataError(f"values or weights beyond {_LARGEST:g} are too large; rescale them")
         effective = count if rows.weights is None else 1 / float(np.square(shares).sum())
         return Moments(count, weight, effective, mean, scatter, low, high)
@@ -84,46 +87,49 @@ def _are_possible(mean: Floats, low: Floats, high: Floats, scatter: Floats) -> b
     return bool(finite and np.minimum(high - low, scatter.diagonal()).min() >= 0)
 
 
-@compiled(fastmath=True)
-def _measure(values: Floats, shares: Floats) -> tuple[Floats, Floats, Floats, Floats, float]:
+@compiled(fastmath=REORDER)
+def _measure(values: Floats, shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Centre each block on its own mean and merge the blocks as `Moments.merge` does."""
     count, d = values.shape
     mean, scatter, total = np.zeros(d), np.zeros((d, d)), 0.0
-    low, high = values[0].copy(), values[0].copy()
     block, share, gap = np.empty((d, _BLOCK)), np.full(_BLOCK, 1 / count), np.empty(d)
+    middle = np.empty(d)
+    # An extreme for each place in a block, because one running extreme would not vectorise.
+    lows, highs = np.full((d, _BLOCK), _HUGE), np.full((d, _BLOCK), -_HUGE)
     for start in range(0, count, _BLOCK):
         size = min(_BLOCK, count - start)
-        weight = 0.0
-        for i in range(size if len(shares) else 0):
-            share[i] = shares[start + i]
-        for i in range(size):
-            weight += share[i]
-        if weight == 0:
-            continue
+        weight = size / count
+        if len(shares):
+            share, weight = shares[start : start + size].copy(), shares[start : start + size].sum()
         for a in range(d):
-            source, column = values[start : start + size, a], block[a]
+            source, column, least, most = (
+                values[start : start + size, a],
+                block[a],
+                lows[a],
+                highs[a],
+            )
+            centre = 0.0
             for i in range(size):
                 column[i] = source[i]
-            least, most, centre = low[a], high[a], 0.0
             for i in range(size):
-                least = column[i] if column[i] < least else least
-                most = column[i] if column[i] > most else most
+                least[i], most[i] = min(least[i], column[i]), max(most[i], column[i])
                 centre += share[i] * column[i]
-            low[a], high[a] = least, most
-            centre /= weight
-            for i in range(size):
-                column[i] -= centre
-            gap[a] = centre - mean[a]
+            middle[a] = centre / max(weight, _TINY)
+            gap[a] = middle[a] - mean[a]
         total += weight
+        part = weight / max(total, _TINY)
         for a in range(d):
-            mean[a] += gap[a] * (weight / total)
+            mean[a] += gap[a] * part
             for b in range(a + 1):
-                product = gap[a] * gap[b] * weight * (1 - weight / total)
-                for i in range(size):
-                    product += share[i] * block[a, i] * block[b, i]
-                scatter[a, b] += product
+                scatter[a, b] += gap[a] * gap[b] * weight * (1 - part)
+                scatter[a, b] += _product(share[:size], block[a], middle[a], block[b], middle[b])
                 scatter[b, a] = scatter[a, b]
-    reach = 0.0
-    for a in range(d):
-        reach = max(reach, high[a], -low[a])
-    return mean, scatter, low, high, reach
+    return mean, scatter, lows, highs
+
+
+@compiled(inline="always")
+def _product(shares: Floats, x: Floats, x_mean: float, y: Floats, y_mean: float) -> float:
+    total = 0.0
+    for i in range(len(shares)):
+        total += shares[i] * (x[i] - x_mean) * (y[i] - y_mean)
+    return total

@@ -1,0 +1,24 @@
+"""`python -m benchmarks.speed [PART...]`: each speed target beside its measured figure."""
+
+import click
+
+from .interfaces import coordinator, files, ten_sites
+from .peers import exact_sums, fits, many_dimensions, queries
+from .scale import scale
+from .survey import survey
+
+_TARGETS = (fits, queries, exact_sums, many_dimensions, files, ten_sites, coordinator, scale)
+_PARTS = {part.__name__: part for part in (*_TARGETS, survey)}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
+def main(parts: tuple[str, ...]) -> None:
+    """Run the named parts, or all of them."""
+    for name in parts or _PARTS:
+        for result in _PARTS[name]() or ():
+            verdict = "met" if result.met else "MISSED"
+            click.echo(f"{result.work:<64}{result.measured:<48}{result.target:<11}{verdict}")
+
+
+main()

@@ -1,0 +1,43 @@
+"""`dkde plot`."""
+
+import io
+from pathlib import Path
+
+import click
+
+from dkde.cli.arguments import Source, ranges, source_options
+from dkde.cli.display import progress
+from dkde.common.errors import OptionError
+from dkde.common.storage import write_atomically
+
+_FORMATS = (".png", ".svg", ".pdf")
+
+
+@click.command()
+@click.argument("names", metavar="MODEL...", nargs=-1, required=True)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .png, .svg or .pdf file. Without it, draw in the terminal.",
+)
+@click.option("--range", "ends", multiple=True, metavar="A=LOW:HIGH", help="The ends of an axis.")
+@source_options
+def plot(names: tuple[str, ...], out: Path | None, ends: tuple[str, ...], source: Source) -> None:
+    """Draw a curve, contours or a corner plot. Several models, and classes, are overlaid."""
+    if out and out.suffix.lower() not in _FORMATS:
+        raise OptionError(f"--out must end in one of {', '.join(_FORMATS)}")
+    models = {name.removesuffix(".dkde") * (len(names) > 1): source.load(name) for name in names}
+    if out is None:
+        from dkde.cli.terminal import draw
+
+        draw(models, ranges(ends))
+        return
+
+    from dkde import plots
+
+    plots.pyplot.switch_backend("agg")
+    picture = io.BytesIO()
+    with progress("drawing"):
+        plots.plot(models, range=ranges(ends))
+        plots.pyplot.savefig(picture, format=out.suffix[1:].lower(), dpi=130)
+    write_atomically(out, picture.getvalue())

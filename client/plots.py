@@ -1,0 +1,102 @@
+"""Drawing models with matplotlib."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dkde.common.errors import Error, OptionError
+from dkde.model import Model, Ranges
+from dkde.views import SHARES, Models, Window, layers, window
+
+try:
+    from matplotlib import colormaps, dates, pyplot
+    from matplotlib.lines import Line2D
+except ImportError as missing:
+    raise Error("plots need matplotlib; install dkde with its extra `plot`") from missing
+
+
+def plot(models: Models, ax: Any = None, *, range: Ranges | None = None) -> Any:
+    """Draw a curve in 1-D, filled contours in 2-D and a corner plot above that.
+
+    Several models, and the classes of each, are overlaid. `ax` is the axes to draw on: for a corner
+    plot, a d × d array of them. Returns the same.
+    """
+    shown = layers(models)
+    ends = window(list(shown.values()), range)
+    if len(ends) > 2:
+        return _corner(shown, ends, ax)
+    ax = pyplot.subplots(layout="constrained")[1] if ax is None else ax
+    if len(ends) == 1:
+        _curves(ax, shown, ends)
+    elif (filled := _contours(ax, shown, ends)) is not None:
+        bar = ax.figure.colorbar(filled, ax=ax, label="share of the mass enclosed")
+        bar.set_ticks(
+            filled.levels[:-1], labels=[f"{s:.0%}" for s in SHARES][-len(filled.layers) :]
+        )
+    _legend(ax, shown)
+    return ax
+
+
+def _curves(ax: Any, shown: Mapping[str, Model], ends: Window) -> None:
+    for number, model in enumerate(shown.values()):
+        (x,), density = model.grid(1024, ends)
+        ax.plot(x, density, color=f"C{number}")
+        ax.fill_between(x, density, color=f"C{number}", alpha=0.15, linewidth=0)
+    _name_axis(ax.xaxis, model, 0)
+    ax.set_ylabel("density")
+    ax.set_ylim(bottom=0)
+    ax.margins(x=0)
+
+
+def _contours(ax: Any, shown: Mapping[str, Model], ends: Window) -> Any:
+    """Returns the filled contours of a lone density, for a colour bar."""
+    alone = len(shown) == 1
+    for number, model in enumerate(shown.values()):
+        (x, y), density = model.grid(256, ends)
+        levels = np.unique(model.level(SHARES if alone else SHARES[1::2]))
+        bands = [*levels, 2 * max(density.max(), levels[-1])]
+        if alone:
+            shades = colormaps["Blues"](np.linspace(0.15, 0.95, len(levels)))
+            filled = ax.contourf(x, y, density.T, bands, colors=shades)
+        else:
+            fills = [(f"C{number}", alpha) for alpha in (0.08, 0.25)]
+            ax.contourf(x, y, density.T, bands, colors=fills)
+            ax.contour(x, y, density.T, levels, colors=f"C{number}", linewidths=1)
+    _name_axis(ax.xaxis, model, 0)
+    _name_axis(ax.yaxis, model, 1)
+    return filled if alone else None
+
+
+def _corner(shown: Mapping[str, Model], ends: Window, axes: Any) -> Any:
+    d, columns = len(ends), list(ends)
+    if axes is None:
+        side = min(1 + 2 * d, 18)
+        axes = pyplot.subplots(d, d, figsize=(side, side), sharex="col", layout="constrained")[1]
+    if np.shape(axes) != (d, d):
+        raise OptionError(f"a corner plot needs {d} × {d} axes")
+    for (row, column), ax in np.ndenumerate(axes):
+        if column > row:
+            ax.set_axis_off()
+            continue
+        pair = {name: ends[name] for name in (columns[column], columns[row])}
+        marginals = {name: model.marginal(pair) for name, model in shown.items()}
+        (_curves if row == column else _contours)(ax, marginals, pair)
+        ax.label_outer()
+        if row == column:
+            ax.set_yticks([])
+    _legend(axes[0][-1], shown)
+    return axes
+
+
+def _name_axis(axis: Any, model: Model, position: int) -> None:
+    axis.set_label_text(model.columns[position], parse_math=False)
+    if model.kinds[position] != "number":
+        axis.set_major_formatter(dates.ConciseDateFormatter(axis.get_major_locator()))
+
+
+def _legend(ax: Any, shown: Mapping[str, Model]) -> None:
+    if any(shown):
+        lines = [Line2D([], [], color=f"C{number}") for number in range(len(shown))]
+        for text in ax.legend(lines, list(shown), frameon=False).get_texts():
+            text.set_parse_math(False)

@@ -1,0 +1,53 @@
+"""What a picture of some models shows, whether matplotlib or a terminal draws it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dkde.common.density.levels import quantile
+from dkde.common.errors import OptionError
+from dkde.model import Model
+
+Models = Model | Sequence[Model] | Mapping[str, Model]
+Window = dict[str, tuple[float, float]]
+
+# The contours enclose these shares of the mass, outermost first.
+SHARES = (0.99, 0.95, 0.8, 0.5, 0.25)
+# The share of a column's mass that may fall off each side, so that a long tail leaves room.
+_TAIL = 0.004
+
+
+def layers(models: Models) -> dict[str, Model]:
+    """The densities to overlay, by their names in the legend: each model, or each of its classes."""
+    if isinstance(models, Model):
+        models = {"": models}
+    if not isinstance(models, Mapping):
+        models = {f"model {number}": model for number, model in enumerate(models, 1)}
+    if not models:
+        raise OptionError("there is no model to plot")
+    columns, found = next(iter(models.values())).columns, {}
+    for name, model in models.items():
+        if sorted(model.columns) != sorted(columns):
+            raise OptionError("models in one plot must have the same columns; take marginals")
+        label = model.record.options.selection.label
+        for value in model.classes:
+            found[", ".join(filter(None, (name, f"{label} = {value}")))] = model.for_class(value)
+        if not model.classes:
+            found[name] = model
+    return {name: m if m.columns == columns else m.marginal(columns) for name, m in found.items()}
+
+
+def window(models: Sequence[Model], given: Mapping[str, tuple[object, object]] | None) -> Window:
+    """The ends of each axis: those `given`, or else around nearly all of every model's mass."""
+    ends = {}
+    for column in models[0].columns:
+        marginals = [model.marginal(column).density for model in models]
+        bulk = np.array([quantile(each, np.array([_TAIL, 1 - _TAIL])) for each in marginals])
+        extents = np.array([each.extent() for each in marginals])
+        margin = 0.08 * np.ptp(bulk)
+        ends[column] = (
+            float(max(bulk.min() - margin, extents.min())),
+            float(min(bulk.max() + margin, extents.max())),
+        )
+    low, high = models[0].box(given or {}, np.transpose(list(ends.values())))
+    return dict(zip(ends, zip(low.tolist(), high.tolist(), strict=True), strict=True))

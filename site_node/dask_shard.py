@@ -1,0 +1,80 @@
+"""A shard whose files are read by the workers of a Dask cluster."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dkde.common.errors import Error, UnreachableError
+from dkde.common.protocol.node import Cancellation
+from dkde.common.protocol.selection import Selection
+from dkde.site_node.shards.shard import Batch, Shard
+
+if TYPE_CHECKING:
+    from dkde.site_node.shards.files import FileShard
+
+T = TypeVar("T")
+
+# How long the cluster may be out of reach, or have no worker, before a request fails.
+PATIENCE_SECONDS = 20.0
+_POLL_SECONDS = 0.25
+
+
+class DaskShard:
+    """The site lists the files; each worker must see them under the same paths."""
+
+    may_change = True
+
+    def __init__(self, files: "FileShard", address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise Error("--dask needs Dask; install dkde with its extra `dask`") from None
+        self._files, self._address, self._distributed = files, address, distributed
+        self._connect().close()
+
+    def columns(self) -> tuple[str, ...]:
+        return self._files.columns()
+
+    def count_rows(self) -> int:
+        return sum(self.map_files(_count_rows, Cancellation()))
+
+    def read(self, selection: Selection, *, lenient: bool = False) -> Iterator[Batch]:
+        return self._files.read(selection, lenient=lenient)
+
+    def map_files(
+        self, function: Callable[[Shard, int], T], cancellation: Cancellation
+    ) -> Iterator[T]:
+        """Call `function` with each file and its number. Dask repeats the work of a lost worker."""
+        parts = self._files.parts()
+        # A client for each pass outlives no scheduler, and closing it cancels what is left.
+        with self._connect() as client:
+            futures = client.map(function, parts, range(len(parts)), pure=False)[::-1]
+            while futures:
+                yield self._result(client, futures.pop(), cancellation)
+
+    def _connect(self) -> Any:
+        try:
+            return self._distributed.Client(
+                self._address, timeout=PATIENCE_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise UnreachableError("its Dask scheduler cannot be reached", str(error)) from None
+
+    def _result(self, client: Any, future: Any, cancellation: Cancellation) -> Any:
+        staffed = time.monotonic()
+        while time.monotonic() - staffed < PATIENCE_SECONDS:
+            cancellation.check()
+            try:
+                return future.result(_POLL_SECONDS)
+            except TimeoutError:
+                if client.status == "running" and client.nthreads():
+                    staffed = time.monotonic()
+            except Error:
+                raise
+            except Exception as error:
+                raise Error("its Dask cluster failed; see the site's log", repr(error)) from None
+        raise UnreachableError("its Dask cluster has no workers")
+
+
+def _count_rows(shard: Shard, number: int) -> int:
+    return shard.count_rows()
