@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from dkde.common.density.bounded import Bounded
+from dkde.common.density.gridded import GridDensity
+from dkde.common.density.kernels import GAUSSIAN, KERNELS
+from dkde.common.density.levels import level, quantile
+from dkde.common.density.points import PointDensity
+from support.densities import binned, reference_cdf, rows_of
+
+SHARES = np.array([1e-6, 0.01, 0.25, 0.5, 0.9, 0.9999])
+
+
+def of(rows, kernel=GAUSSIAN):
+    return PointDensity(rows, np.ones(len(rows)), kernel, np.ones(rows.shape[1]))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kind", ["skewed", "outlier", "apart", "heavy"])
+def test_quantiles_invert_the_cdf(kernel, kind):
+    rows = rows_of(kind, 200, 1)
+    x = quantile(of(rows, KERNELS[kernel]), SHARES)
+    assert_allclose(reference_cdf(rows, x[:, None], 1, kernel), SHARES, atol=1e-11)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_quantiles_of_a_grid_invert_its_cdf(kernel):
+    nodes, rows = binned(rows_of("outlier", 200, 1), 0.05)
+    density = GridDensity(*nodes, KERNELS[kernel], np.ones(1), 5e-5)
+    x = quantile(density, SHARES)[:, None]
+    assert_allclose(density.cdf(x), SHARES, atol=1e-11)
+    assert_allclose(reference_cdf(rows, x, 1, kernel, nodes[2]), SHARES, atol=5e-5)
+
+
+def test_extreme_quantiles():
+    origin, p = np.zeros((1, 1)), np.array([0, 1e-200, 1e-20, 1])
+    assert_allclose(quantile(of(origin), p), stats.norm.ppf(p))
+    assert_allclose(quantile(of(origin, KERNELS["uniform"]), p[::3]), [-(3**0.5), 3**0.5])
+    assert_allclose(quantile(Bounded(of(origin), [0], [np.inf]), p[::3]), [0, np.inf])
+    assert quantile(of(origin), p[:0]).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "apart", "tolerance"),
+    [(1, 0, 1e-3), (2, 0, 1e-3), (2, 1e6, 6e-3), (5, 0, 0.012)],
+)
+def test_levels_of_normal_bumps(dimensions, apart, tolerance):
+    density = of(np.outer([0, apart], np.ones(dimensions)))
+    shares, peak = np.array([0.05, 0.5, 0.95]), GAUSSIAN.peak**dimensions / (2 if apart else 1)
+    heights = level(density, shares)
+    assert_allclose(stats.chi2(dimensions).cdf(2 * np.log(peak / heights)), shares, atol=tolerance)
+    np.testing.assert_array_equal(heights, level(density, shares))

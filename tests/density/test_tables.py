@@ -1,0 +1,94 @@
+"""Grid densities that are asked enough to answer from tables."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from dkde.common.density.gridded import GridDensity
+from dkde.common.density.kernels import GAUSSIAN, KERNELS
+from support.densities import binned, in_a_crowd, near, reference_cdf, rows_of
+from support.reference import reference_logpdf, reference_pdf
+
+
+def make(kernel, kind, dimensions, count=1000, cell=None, precision=None):
+    h = np.linspace(0.3, 0.4, dimensions)
+    smooth = kernel == "gaussian"
+    nodes, rows = binned(rows_of(kind, count, dimensions), h * (cell or (0.25 if smooth else 0.05)))
+    density = GridDensity(*nodes, KERNELS[kernel], h, precision or (5e-5 if smooth else 4e-3))
+    return density, rows, (h, kernel, nodes[2])
+
+
+def assert_holds_precision(density, rows, rest):
+    points = np.concatenate([near(rows, 1500, 0.4), rows[-2:], near(rows, 100, 50)])
+    expected = reference_pdf(rows, points, *rest)
+    actual = in_a_crowd(density.pdf, points)
+    assert_allclose(actual, expected, atol=density.precision * expected.max(), rtol=0)
+    assert actual.min() >= 0
+    assert_allclose(density.pdf(points[:1]), actual[:1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(
+    ("kind", "dimensions"), [("offset", 1), ("outlier", 1), ("rounded", 2), ("skewed", 2)]
+)
+def test_pdf_and_cdf(kernel, kind, dimensions):
+    density, rows, rest = make(kernel, kind, dimensions)
+    assert_holds_precision(density, rows, rest)
+    points = np.concatenate([near(rows, 150, 0.4), near(rows, 50, 50)])
+    actual = in_a_crowd(density.cdf, points)
+    assert_allclose(actual, reference_cdf(rows, points, *rest), atol=density.precision / 2)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov", "biweight"])
+@pytest.mark.parametrize("dimensions", [1, 2, 3])
+def test_a_lone_kernel_is_the_hardest(kernel, dimensions):
+    assert_holds_precision(*make(kernel, "skewed", dimensions, count=1))
+
+
+@pytest.mark.parametrize(("cell", "precision"), [(7, 5e-5), (0.25, 1e-8)])
+def test_coarse_cells_and_fine_precision(cell, precision):
+    assert_holds_precision(*make("gaussian", "skewed", 2, cell=cell, precision=precision))
+
+
+@pytest.mark.parametrize(("kind", "dimensions"), [("outlier", 2), ("apart", 2), ("heavy", 3)])
+def test_sparse_grids_stay_in_bounded_memory(kind, dimensions):
+    density, rows, rest = make("gaussian", kind, dimensions)
+    assert density.grid.size > 1e9
+    tracemalloc.start()
+    try:
+        assert_holds_precision(density, rows, rest)
+        assert tracemalloc.get_traced_memory()[1] < 450e6
+    finally:
+        tracemalloc.stop()
+    points = np.concatenate([near(rows, 100, 0.4), rows[-1:] + 0.1])
+    actual = in_a_crowd(density.cdf, points)
+    assert_allclose(actual, reference_cdf(rows, points, *rest), atol=density.precision)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize(("kind", "dimensions"), [("heavy", 1), ("rounded", 2), ("skewed", 3)])
+def test_logpdf_in_the_tails(kernel, kind, dimensions):
+    density, rows, rest = make(kernel, kind, dimensions, count=200)
+    points = np.concatenate([near(rows, 400, spread) for spread in (0.3, 2, 8, 12, 1000)])
+    actual = in_a_crowd(density.logpdf, points, 10**6 if dimensions == 2 else 10**5)
+    atol = 2e-3 if kernel == "gaussian" else 0.05
+    assert_allclose(actual, reference_logpdf(rows, points, *rest), rtol=0.01, atol=atol)
+
+
+def test_a_distant_row_does_not_coarsen_the_rest():
+    nodes, _ = binned(np.append(np.arange(1.0, 100), 1e6)[:, None], 1.0)
+    density = GridDensity(*nodes, GAUSSIAN, np.array([5.0]), 5e-5)
+    actual = in_a_crowd(density.pdf, np.array([[50.0], [1e6], [5e5]]))
+    assert_allclose(actual, [0.01, 0.01 * GAUSSIAN.peak / 5, 0], atol=5e-7)
+
+
+def test_threads_may_ask_a_new_density_at_once():
+    density, rows, rest = make("gaussian", "skewed", 2)
+    points = near(rows, 200, 0.4)
+    expected = reference_pdf(rows, points, *rest)
+    with ThreadPoolExecutor(6) as pool:
+        for actual in pool.map(lambda n: in_a_crowd(density.pdf, points, n), [200, 80_000] * 6):
+            assert_allclose(actual, expected, atol=5e-5 * expected.max())
