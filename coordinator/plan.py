@@ -9,6 +9,7 @@ import numpy as np
 from dkde.common.errors import OptionError
 from dkde.common.methods.binning import Spline
 from dkde.common.methods.method import Allowance, BudgetTooSmall, Method, Task
+from dkde.common.methods.spectral import Spectral
 from dkde.common.methods.table import METHODS
 from dkde.common.models.options import Budget, FitOptions
 from dkde.common.models.report import BYTES_PER_VALUE
@@ -62,8 +63,10 @@ def _smallest(budget: Budget, factor: float) -> str:
 
 
 def _auto(task: Task) -> Method:
-    if task.dimensions <= 3 and (task.allowance or _grid_is_affordable(task)):
+    if task.allowance is None and task.dimensions <= 3 and _grid_is_affordable(task):
         return Spline.plan(task)
+    if task.allowance and Spectral.suits(task):
+        return Spectral.plan_with_rival(task)
     return METHODS["lattice"](task)
 
 

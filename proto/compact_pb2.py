@@ -23,23 +23,35 @@ _sym_db = _symbol_database.Default()
 
 
 from dkde.proto import array_pb2 as dkde_dot_proto_dot_array__pb2
+from dkde.proto import summaries_pb2 as dkde_dot_proto_dot_summaries__pb2
+from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64kde/proto/compact.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\"&\n\x07Lattice\x12\x1b\n\x04mesh\x18\x01 \x01(\x0b\x32\r.dkde.v1.Mesh\"B\n\x04Mesh\x12\x0b\n\x03low\x18\x01 \x03(\x01\x12\x0c\n\x04high\x18\x02 \x03(\x01\x12\x0c\n\x04step\x18\x03 \x03(\x01\x12\x11\n\tbandwidth\x18\x04 \x03(\x01\"\'\n\x06\x42locks\x12\x1d\n\x05parts\x18\x01 \x03(\x0b\x32\x0e.dkde.v1.Block\"\x8f\x01\n\x05\x42lock\x12\r\n\x05spare\x18\x01 \x01(\x0c\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\x12\r\n\x05\x63\x65lls\x18\x03 \x01(\x04\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x12\x0c\n\x04unit\x18\x05 \x01(\x01\x12\x1b\n\x04\x63ode\x18\x06 \x01(\x0b\x32\r.dkde.v1.Code\x12\x1f\n\x07weights\x18\x07 \x01(\x0b\x32\x0e.dkde.v1.Array\"%\n\x04\x43ode\x12\x10\n\x08modelled\x18\x01 \x01(\x0c\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64kde/proto/compact.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x1a\x64kde/proto/summaries.proto\x1a\x19google/protobuf/any.proto\"G\n\x07Lattice\x12\x1b\n\x04mesh\x18\x01 \x01(\x0b\x32\r.dkde.v1.Mesh\x12\x1f\n\x06shares\x18\x02 \x01(\x0b\x32\x0f.dkde.v1.Shares\"g\n\x07Thinned\x12\x1b\n\x04mesh\x18\x01 \x01(\x0b\x32\r.dkde.v1.Mesh\x12\x1f\n\x06shares\x18\x02 \x01(\x0b\x32\x0f.dkde.v1.Shares\x12\x10\n\x08\x63\x61pacity\x18\x03 \x01(\x04\x12\x0c\n\x04rows\x18\x04 \x01(\x04\"C\n\x06Shares\x12\r\n\x05least\x18\x01 \x01(\x01\x12\x0c\n\x04most\x18\x02 \x01(\x01\x12\r\n\x05\x63\x65lls\x18\x03 \x01(\x01\x12\r\n\x05scale\x18\x04 \x01(\x01\"B\n\x04Mesh\x12\x0b\n\x03low\x18\x01 \x03(\x01\x12\x0c\n\x04high\x18\x02 \x03(\x01\x12\x0c\n\x04step\x18\x03 \x03(\x01\x12\x11\n\tbandwidth\x18\x04 \x03(\x01\":\n\x06\x42locks\x12\x1d\n\x05parts\x18\x01 \x03(\x0b\x32\x0e.dkde.v1.Block\x12\x11\n\tshortfall\x18\x02 \x01(\x01\"\x8f\x01\n\x05\x42lock\x12\r\n\x05spare\x18\x01 \x01(\x0c\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\x12\r\n\x05\x63\x65lls\x18\x03 \x01(\x04\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x12\x0c\n\x04unit\x18\x05 \x01(\x01\x12\x1b\n\x04\x63ode\x18\x06 \x01(\x0b\x32\r.dkde.v1.Code\x12\x1f\n\x07weights\x18\x07 \x01(\x0b\x32\x0e.dkde.v1.Array\"%\n\x04\x43ode\x12\x10\n\x08modelled\x18\x01 \x01(\x0c\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\"\x81\x01\n\x08Spectral\x12\x1b\n\x04grid\x18\x01 \x01(\x0b\x32\r.dkde.v1.Grid\x12\x12\n\nrefinement\x18\x02 \x01(\r\x12\x1f\n\x06shares\x18\x03 \x01(\x0b\x32\x0f.dkde.v1.Shares\x12#\n\x05rival\x18\x04 \x01(\x0b\x32\x14.google.protobuf.Any\"M\n\x07Spectra\x12 \n\x05parts\x18\x01 \x03(\x0b\x32\x11.dkde.v1.Spectrum\x12 \n\x07rounded\x18\x02 \x01(\x0b\x32\x0f.dkde.v1.Blocks\"\x82\x01\n\x08Spectrum\x12\x0e\n\x06\x63orner\x18\x01 \x03(\x12\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0e\n\x06weight\x18\x03 \x01(\x01\x12\x0c\n\x04step\x18\x04 \x01(\x01\x12\r\n\x05\x63ount\x18\x05 \x01(\r\x12\x1b\n\x04\x63ode\x18\x06 \x01(\x0b\x32\r.dkde.v1.Code\x12\r\n\x05\x65rror\x18\x07 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dkde.proto.compact_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LATTICE']._serialized_start=61
-  _globals['_LATTICE']._serialized_end=99
-  _globals['_MESH']._serialized_start=101
-  _globals['_MESH']._serialized_end=167
-  _globals['_BLOCKS']._serialized_start=169
-  _globals['_BLOCKS']._serialized_end=208
-  _globals['_BLOCK']._serialized_start=211
-  _globals['_BLOCK']._serialized_end=354
-  _globals['_CODE']._serialized_start=356
-  _globals['_CODE']._serialized_end=393
+  _globals['_LATTICE']._serialized_start=116
+  _globals['_LATTICE']._serialized_end=187
+  _globals['_THINNED']._serialized_start=189
+  _globals['_THINNED']._serialized_end=292
+  _globals['_SHARES']._serialized_start=294
+  _globals['_SHARES']._serialized_end=361
+  _globals['_MESH']._serialized_start=363
+  _globals['_MESH']._serialized_end=429
+  _globals['_BLOCKS']._serialized_start=431
+  _globals['_BLOCKS']._serialized_end=489
+  _globals['_BLOCK']._serialized_start=492
+  _globals['_BLOCK']._serialized_end=635
+  _globals['_CODE']._serialized_start=637
+  _globals['_CODE']._serialized_end=674
+  _globals['_SPECTRAL']._serialized_start=677
+  _globals['_SPECTRAL']._serialized_end=806
+  _globals['_SPECTRA']._serialized_start=808
+  _globals['_SPECTRA']._serialized_end=885
+  _globals['_SPECTRUM']._serialized_start=888
+  _globals['_SPECTRUM']._serialized_end=1018
 # @@protoc_insertion_point(module_scope)

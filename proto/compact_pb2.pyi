@@ -5,6 +5,8 @@ The methods that entropy-code their models: `lattice` and `spectral`."""
 
 from collections import abc as _abc
 from dkde.proto import array_pb2 as _array_pb2
+from dkde.proto import summaries_pb2 as _summaries_pb2
+from google.protobuf import any_pb2 as _any_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -24,20 +26,82 @@ class Lattice(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MESH_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def mesh(self) -> Global___Mesh: ...
+    @_builtins.property
+    def shares(self) -> Global___Shares: ...
     def __init__(
         self,
         *,
         mesh: Global___Mesh | None = ...,
+        shares: Global___Shares | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["mesh", b"mesh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["mesh", b"mesh", "shares", b"shares"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mesh", b"mesh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mesh", b"mesh", "shares", b"shares"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Lattice: _TypeAlias = Lattice  # noqa: Y015
+
+@_typing.final
+class Thinned(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESH_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    CAPACITY_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    capacity: _builtins.int
+    rows: _builtins.int
+    @_builtins.property
+    def mesh(self) -> Global___Mesh: ...
+    @_builtins.property
+    def shares(self) -> Global___Shares: ...
+    def __init__(
+        self,
+        *,
+        mesh: Global___Mesh | None = ...,
+        shares: Global___Shares | None = ...,
+        capacity: _builtins.int = ...,
+        rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["mesh", b"mesh", "shares", b"shares"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "mesh", b"mesh", "rows", b"rows", "shares", b"shares"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Thinned: _TypeAlias = Thinned  # noqa: Y015
+
+@_typing.final
+class Shares(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEAST_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
+    CELLS_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    least: _builtins.float
+    most: _builtins.float
+    cells: _builtins.float
+    scale: _builtins.float
+    def __init__(
+        self,
+        *,
+        least: _builtins.float = ...,
+        most: _builtins.float = ...,
+        cells: _builtins.float = ...,
+        scale: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "least", b"least", "most", b"most", "scale", b"scale"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shares: _TypeAlias = Shares  # noqa: Y015
 
 @_typing.final
 class Mesh(_message.Message):
@@ -76,16 +140,19 @@ class Blocks(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PARTS_FIELD_NUMBER: _builtins.int
+    SHORTFALL_FIELD_NUMBER: _builtins.int
+    shortfall: _builtins.float
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Block]: ...
     def __init__(
         self,
         *,
         parts: _abc.Iterable[Global___Block] | None = ...,
+        shortfall: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "shortfall", b"shortfall"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -151,3 +218,98 @@ class Code(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Code: _TypeAlias = Code  # noqa: Y015
+
+@_typing.final
+class Spectral(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GRID_FIELD_NUMBER: _builtins.int
+    REFINEMENT_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    RIVAL_FIELD_NUMBER: _builtins.int
+    refinement: _builtins.int
+    @_builtins.property
+    def grid(self) -> _summaries_pb2.Grid: ...
+    @_builtins.property
+    def shares(self) -> Global___Shares: ...
+    @_builtins.property
+    def rival(self) -> _any_pb2.Any: ...
+    def __init__(
+        self,
+        *,
+        grid: _summaries_pb2.Grid | None = ...,
+        refinement: _builtins.int = ...,
+        shares: Global___Shares | None = ...,
+        rival: _any_pb2.Any | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "rival", b"rival", "shares", b"shares"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "refinement", b"refinement", "rival", b"rival", "shares", b"shares"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spectral: _TypeAlias = Spectral  # noqa: Y015
+
+@_typing.final
+class Spectra(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTS_FIELD_NUMBER: _builtins.int
+    ROUNDED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Spectrum]: ...
+    @_builtins.property
+    def rounded(self) -> Global___Blocks: ...
+    def __init__(
+        self,
+        *,
+        parts: _abc.Iterable[Global___Spectrum] | None = ...,
+        rounded: Global___Blocks | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rounded", b"rounded"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "rounded", b"rounded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spectra: _TypeAlias = Spectra  # noqa: Y015
+
+@_typing.final
+class Spectrum(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORNER_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    weight: _builtins.float
+    step: _builtins.float
+    count: _builtins.int
+    error: _builtins.float
+    @_builtins.property
+    def corner(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def code(self) -> Global___Code: ...
+    def __init__(
+        self,
+        *,
+        corner: _abc.Iterable[_builtins.int] | None = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+        weight: _builtins.float = ...,
+        step: _builtins.float = ...,
+        count: _builtins.int = ...,
+        code: Global___Code | None = ...,
+        error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["code", b"code"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "corner", b"corner", "count", b"count", "error", b"error", "shape", b"shape", "step", b"step", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spectrum: _TypeAlias = Spectrum  # noqa: Y015

@@ -1,5 +1,6 @@
-"""`lattice`: every row, rounded as coarsely as the tolerance allows."""
+"""`lattice`: rows rounded to a lattice, in any dimension."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from dkde.common.arrays import Floats
 from dkde.common.errors import LimitError
-from dkde.common.methods.method import Choice, Method, Task
+from dkde.common.methods.method import Choice, Method, Task, tolerance_not_held
+from dkde.common.methods.shares import Shares, divide
 from dkde.common.models.support import PointSupport
 from dkde.common.summaries.blocks import (
     Block,
@@ -19,18 +21,22 @@ from dkde.common.summaries.blocks import (
 from dkde.common.summaries.cells import Cells, Mesh
 from dkde.common.summaries.coding import write_tree
 from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
+from dkde.common.summaries.thinning import Thinning, thin
 
 # By the kernel's power: moving rows by up to δ·h on one axis gives an error of at most this
 # times δ. The worst case is ties on both sides of a point, all rounded towards it.
 _SLOPES = {None: 1.1, 0: 0.58, 1: 1.8, 2: 1.3, 3: 1.2}
+# Under a budget, steps need be no finer than this many bandwidths.
+_FINEST = 2.0**-26
 
 
 @dataclass(frozen=True)
 class Blocks(Summary):
     parts: tuple[Block, ...]
+    shortfall: float = 0.0  # how many times its share of the budget a site would have needed
 
     def merge(self, other: Self) -> Self:
-        return type(self)(self.parts + other.parts)
+        return type(self)(self.parts + other.parts, max(self.shortfall, other.shortfall))
 
     @property
     def payload_bytes(self) -> int:
@@ -38,45 +44,77 @@ class Blocks(Summary):
 
 
 @dataclass(frozen=True)
-class Lattice(Method):
+class Rounding(Method):
     mesh: Mesh
 
+    @abstractmethod
+    def finish(self, summary: Summary) -> Blocks: ...
+
+    @abstractmethod
+    def cannot_be_bettered(self, blocks: Blocks) -> bool:
+        """Whether a site with these need not try another method."""
+
+    def check(self, summary: Summary, dimensions: int) -> None:
+        blocks = expect_kind(summary, Blocks)
+        expect(blocks.parts or 1 < blocks.shortfall < np.inf, "it holds no cells")
+        check_blocks(blocks.parts, self.mesh)
+
+    def points(self, blocks: Blocks) -> tuple[Floats, Floats]:
+        """The cells' middles and weights."""
+        if blocks.shortfall:
+            raise tolerance_not_held(f"a site needs {blocks.shortfall:.2g} times its share")
+        require_room(sum(part.cells for part in blocks.parts), len(self.mesh.step))
+        weights = np.concatenate([part.content[1] for part in blocks.parts])
+        return self._placed(blocks.parts, weights)
+
+    @abstractmethod
+    def _placed(self, parts: tuple[Block, ...], weights: Floats) -> tuple[Floats, Floats]: ...
+
+
+@dataclass(frozen=True)
+class Lattice(Rounding):
+    """Every row, rounded as coarsely as the tolerance allows."""
+
+    shares: Shares | None = None
+
     @classmethod
-    def plan(cls, task: Task) -> Self:
+    def plan(cls, task: Task) -> Rounding:
+        if task.allowance is None:
+            return cls.sharing(task, None)
+        shares = divide(task, Thinned.least_bytes(task), lattice=True, spectral=False)
+        return (Thinned if task.tolerance is None else cls).sharing(task, shares)
+
+    @classmethod
+    def sharing(cls, task: Task, shares: Shares | None) -> Self:
         assert task.tolerance is not None
         shift = (task.tolerance - task.precision) / (_SLOPES[task.kernel.power] * task.dimensions)
-        return cls(mesh_for(task, 2 * shift * task.bandwidth))
+        return cls(_mesh(task, 2 * shift), shares)
 
     def summarise(self, rows: Rows) -> Cells:
         return Cells.of(rows, self.mesh)
 
     def finish(self, summary: Summary) -> Blocks:
         cells = expect_kind(summary, Cells)
-        size, weights = len(cells.weights), cells.weights
+        size = len(cells.weights)
         require_room(size, len(self.mesh.step))
         spare, keys = without_spare_bits(cells.keys, self.mesh)
-        depth = len(used_levels(self.mesh, spare))
-        whole = weights.sum() < 2**53 and (weights == np.rint(weights)).all()
-        counts = weights.astype(np.int64) if whole else np.ones(size, np.int64)
+        depth, weights = len(used_levels(self.mesh, spare)), None
+        if cells.are_counts:
+            counts = cells.weights.astype(np.int64)
+        else:
+            counts, weights = np.ones(size, np.int64), cells.weights
         code = write_tree(keys, counts, depth, size * (depth // 2 + 32))
         assert code is not None
-        count = int(counts.sum())
-        return Blocks((Block(spare, depth, size, count, 1.0, code, None if whole else weights),))
+        block = Block(spare, depth, size, int(counts.sum()), 1.0, code, weights)
+        if self.shares and block.payload_bytes > (room := self.shares.bytes_for(cells.rows)):
+            return Blocks((), block.payload_bytes / room)
+        return Blocks((block,))
 
-    def check(self, summary: Summary, dimensions: int) -> None:
-        parts = expect_kind(summary, Blocks).parts
-        expect(parts, "it holds no cells")
-        check_blocks(parts, self.mesh)
+    def cannot_be_bettered(self, blocks: Blocks) -> bool:
+        return bool(blocks.parts)
 
     def support(self, summary: Summary, task: Task) -> PointSupport:
-        parts = expect_kind(summary, Blocks).parts
-        check_blocks(parts, self.mesh)
-        keys = np.concatenate([part.whole_keys(self.mesh) for part in parts], axis=1)
-        weights = np.concatenate([part.content[1] for part in parts])
-        if len(parts) > 1:
-            cells = Cells.gather(keys, weights, task.rows)
-            keys, weights = cells.keys, cells.weights
-        points = self.mesh.points(keys, np.arange(self.mesh.depth))
+        points, weights = self.points(expect_kind(summary, Blocks))
         return PointSupport(points, weights, task.bandwidth, task.precision)
 
     def describe(self, summary: Summary) -> Choice:
@@ -84,11 +122,78 @@ class Lattice(Method):
         step = np.divide(self.mesh.step, self.mesh.bandwidth).max()
         return Choice("lattice", f"{cells:,} cells of {step:.2g} bandwidths", holds_rows=True)
 
+    def _placed(self, parts: tuple[Block, ...], weights: Floats) -> tuple[Floats, Floats]:
+        """As one site with all the rows would have placed them."""
+        keys = np.concatenate([part.whole_keys(self.mesh) for part in parts], axis=1)
+        if len(parts) > 1:
+            cells = Cells.gather(keys, weights, 0)
+            keys, weights = cells.keys, cells.weights
+        return self.mesh.points(keys, np.arange(self.mesh.depth)), weights
 
-def mesh_for(task: Task, step: Floats) -> Mesh:
-    """The mesh over the rows whose steps are at most these, or else as fine as the rows' own."""
+
+@dataclass(frozen=True)
+class Thinned(Rounding):
+    """Each site rounds as finely as its share allows, or rounds a sample if that is better."""
+
+    shares: Shares
+    capacity: int  # of cells, which bounds the memory while the rows stream past
+    rows: int  # at all the sites
+
+    def __post_init__(self) -> None:
+        expect(self.capacity > 0 and self.rows > 0, "a sample's size is not valid")
+
+    @classmethod
+    def sharing(cls, task: Task, shares: Shares) -> Self:
+        # Several times the cells that a site could send, so that this first sample does not show.
+        capacity = max(32 * shares.bytes_for(max(task.site_rows, default=task.rows)), 2**17)
+        return cls(_mesh(task, _FINEST), shares, capacity, task.rows)
+
+    @staticmethod
+    def least_bytes(task: Task) -> int:
+        """Enough to place one row to within a bandwidth."""
+        return task.dimensions + 1 + _mesh(task, 1.0).depth // 8
+
+    def summarise(self, rows: Rows) -> Thinning:
+        phase = np.random.default_rng(rows.seed).random()
+        return Thinning(Cells.of(rows, self.mesh), self.capacity, phase).bounded()
+
+    def finish(self, summary: Summary) -> Blocks:
+        stream = expect_kind(summary, Thinning)
+        room = self.shares.bytes_for(stream.cells.rows)
+        expect(room > len(self.mesh.step), "a share of the budget is not valid")
+        return Blocks((thin(stream, self.mesh, room, self.rows),))
+
+    def cannot_be_bettered(self, blocks: Blocks) -> bool:
+        return all(part.unit == 1 and not self._sides(part).any() for part in blocks.parts)
+
+    def support(self, summary: Summary, task: Task) -> PointSupport:
+        blocks = expect_kind(summary, Blocks)
+        points, weights = self.points(blocks)
+        # Evaluating need be no more exact than the rounding.
+        side = min(self._sides(part).max() for part in blocks.parts)
+        precision = max(1e-4 * min(side, 1), task.precision)
+        return PointSupport(points, weights, task.bandwidth, precision)
+
+    def describe(self, summary: Summary) -> Choice:
+        parts = expect_kind(summary, Blocks).parts
+        side = max(self._sides(part).max() for part in parts)
+        size = f"up to {side:.2g} bandwidths" if side else "one value each"
+        text = f"{sum(part.cells for part in parts):,} cells of {size}"
+        if any(part.unit != 1 for part in parts) and (n := sum(p.count for p in parts)) < self.rows:
+            text += f", for a sample of {n:,} rows"
+        return Choice("lattice", text, holds_rows=True)
+
+    def _placed(self, parts: tuple[Block, ...], weights: Floats) -> tuple[Floats, Floats]:
+        return np.concatenate([part.points(self.mesh) for part in parts]), weights
+
+    def _sides(self, part: Block) -> Floats:
+        return part.extents(self.mesh) / self.mesh.bandwidth
+
+
+def _mesh(task: Task, ratio: float) -> Mesh:
+    """The mesh over the rows whose steps are at most this many bandwidths, or the rows' own."""
     finest = np.spacing(np.abs(np.clip(0, task.low, task.high)))
-    step = np.ldexp(0.5, np.frexp(np.maximum(step, finest))[1])
+    step = np.ldexp(0.5, np.frexp(np.maximum(ratio * task.bandwidth, finest))[1])
     if (np.maximum(-task.low, task.high) * 1e-300 > step).any():
         raise LimitError("the rows span too many bandwidths; use a larger bandwidth")
     return Mesh(*(tuple(each.tolist()) for each in (task.low, task.high, step, task.bandwidth)))

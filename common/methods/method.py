@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dkde.common.arrays import Floats
 from dkde.common.density.kernels import Kernel
+from dkde.common.errors import DataError
 from dkde.common.models.support import Support
 from dkde.common.summaries.summary import Recipe, Summary
 
@@ -74,3 +75,7 @@ class BudgetTooSmall(Exception):
 
     def __init__(self, factor: float) -> None:
         self.factor = factor
+
+
+def tolerance_not_held(reason: str) -> DataError:
+    return DataError(f"the budget cannot hold the tolerance: {reason}; raise one of them")

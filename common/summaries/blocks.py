@@ -37,9 +37,13 @@ class Block:
 
     def points(self, mesh: Mesh) -> Floats:
         """The middle of the values that each cell stands for."""
-        levels = used_levels(mesh, self.spare)
-        corners = mesh.points(self.content[0], levels[: self.depth])
-        return corners + extents(mesh, levels[self.depth :]) / 2
+        corners = mesh.points(self.content[0], used_levels(mesh, self.spare)[: self.depth])
+        return corners + self.extents(mesh) / 2
+
+    def extents(self, mesh: Mesh) -> Floats:
+        """How far apart, on each axis, two rows of one cell can be."""
+        axes, bits = mesh.levels[:, used_levels(mesh, self.spare)[self.depth :]]
+        return np.bincount(axes, 2.0**bits, len(mesh.step)) * np.array(mesh.step)
 
     def whole_keys(self, mesh: Mesh) -> Integers:
         """The keys with every level of the mesh."""
@@ -88,9 +92,3 @@ def without_spare_bits(keys: Integers, mesh: Mesh) -> tuple[bytes, Integers]:
 def used_levels(mesh: Mesh, spare: bytes) -> Integers:
     axes, bits = mesh.levels
     return np.flatnonzero(bits >= np.frombuffer(spare, np.uint8)[axes])
-
-
-def extents(mesh: Mesh, unknown: Integers) -> Floats:
-    """How far apart, on each axis, two rows can be whose keys differ only in these levels."""
-    axes, bits = mesh.levels[:, unknown]
-    return np.bincount(axes, 2.0**bits, len(mesh.step)) * np.array(mesh.step)

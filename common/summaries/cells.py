@@ -141,6 +141,10 @@ class Cells(Summary):
         limits.require("bytes of cells", keys.nbytes + weights.nbytes, limits.MESSAGE_BYTES, advice)
         return cls(keys, weights, rows)
 
+    @property
+    def are_counts(self) -> bool:
+        return bool(self.weights.sum() < 2**40 and (self.weights == np.rint(self.weights)).all())
+
     def merge(self, other: Self) -> Self:
         keys = np.concatenate((self.keys, other.keys), axis=1)
         weights = np.concatenate((self.weights, other.weights))

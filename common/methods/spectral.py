@@ -1,0 +1,220 @@
+"""`spectral`: the low frequencies of each site's density, whose number does not grow with its rows.
+
+A site bins its rows finely, applies most of the kernel, and compresses the resulting table. The
+model applies the rest of the kernel to the sum of the tables.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.density.grid import Grid
+from dkde.common.errors import LimitError, OptionError
+from dkde.common.methods.binning import Spline
+from dkde.common.methods.lattice import Blocks, Lattice, Rounding, Thinned
+from dkde.common.methods.method import Choice, Method, Task, tolerance_not_held
+from dkde.common.methods.shares import Shares, divide, least_blur, spectral_bytes
+from dkde.common.models.support import GridSupport, Support
+from dkde.common.summaries.bins import Bins
+from dkde.common.summaries.spectrum import SMOOTHING, Spectrum, Table, compress
+from dkde.common.summaries.spreading import CUBIC, spread
+from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
+
+# A table's cell in bandwidths, by dimension. It carries frequencies up to π over this.
+_CELL = {1: 0.4, 2: 0.4, 3: 0.5}
+_PAD = 15  # cells beyond the rows, by which a kernel has fallen to 1e-10
+# Nodes of a table, and of the finer grid on which rows are binned.
+_TABLE_NODES, _FINE_NODES = 2**22, 2**24
+# Between the nodes, an error is at most this many times the largest at them.
+_BETWEEN_NODES = 2.0
+
+
+@dataclass(frozen=True)
+class Spectra(Summary):
+    parts: tuple[Spectrum, ...]
+    rounded: Blocks  # from the sites that did better with a lattice
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.parts + other.parts, self.rounded.merge(other.rounded))
+
+    @property
+    def payload_bytes(self) -> int:
+        return sum(part.code.size for part in self.parts) + self.rounded.payload_bytes
+
+
+@dataclass(frozen=True)
+class _Streams(Summary):
+    bins: Bins
+    rows: int
+    rival: Summary | None
+
+    def merge(self, other: Self) -> Self:
+        rival = self.rival and other.rival and self.rival.merge(other.rival)
+        return type(self)(self.bins.merge(other.bins), self.rows + other.rows, rival)
+
+
+@dataclass(frozen=True)
+class Spectral(Method):
+    """With a `rival`, each site measures both on its own rows and sends the better."""
+
+    grid: Grid
+    refinement: int  # cells of the grid in one of a table's
+    shares: Shares
+    rival: Rounding | None = None
+
+    def __post_init__(self) -> None:
+        expect(
+            len(self.grid.shape) in _CELL
+            and min(self.grid.shape) >= CUBIC
+            and 1 <= self.refinement <= _FINE_NODES
+            and math.prod((self._box[1] - self._box[0]).tolist())
+            <= 2 * min(_TABLE_NODES, _FINE_NODES / self.refinement ** len(self.grid.shape)),
+            "a spectrum's grid is not valid",
+        )
+
+    @classmethod
+    def plan(cls, task: Task) -> Self:
+        if task.allowance is None:
+            raise OptionError("the method spectral needs a budget")
+        if task.kernel.power is not None or task.dimensions not in _CELL:
+            raise OptionError("the method spectral needs the gaussian kernel and at most 3 columns")
+        if not cls.suits(task):
+            raise LimitError("the rows span too many bandwidths for spectral; use lattice or auto")
+        return cls._planned(task, divide(task, 4 * task.dimensions, lattice=False, spectral=True))
+
+    @classmethod
+    def plan_with_rival(cls, task: Task) -> Self:
+        shares = divide(task, Thinned.least_bytes(task), lattice=True, spectral=True)
+        if task.tolerance is None:
+            return cls._planned(task, shares, Thinned.sharing(task, shares))
+        # Rounding may use half of what the tolerance leaves, and the spectra the other half.
+        half = replace(task, tolerance=task.tolerance / 2)
+        return cls._planned(task, shares, Lattice.sharing(half, shares))
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        if task.kernel.power is not None or task.dimensions not in _CELL:
+            return False
+        needed = 1 if task.tolerance is None else _refinement(task, task.tolerance / 10)
+        return needed <= _finest(task)
+
+    @classmethod
+    def _planned(cls, task: Task, shares: Shares, rival: Rounding | None = None) -> Self:
+        room = shares.bytes_for(max(task.site_rows, default=task.rows))
+        blur = least_blur(lambda blur: spectral_bytes(task, blur) <= room)
+        error = max(blur, 1e-8) if task.tolerance is None else task.tolerance / 10
+        refinement = min(_refinement(task, error), _finest(task))
+        cell = task.bandwidth * _CELL[task.dimensions] / refinement
+        return cls(Spline.grid_of_cells(task, cell), refinement, shares, rival)
+
+    def summarise(self, rows: Rows) -> Summary:
+        rival = self.rival and self.rival.summarise(rows)
+        return _Streams(spread(rows, self.grid, CUBIC), len(rows.values), rival)
+
+    def finish(self, summary: Summary) -> Spectra:
+        seen = expect_kind(summary, _Streams)
+        rounded = self.rival.finish(seen.rival) if self.rival and seen.rival else Blocks(())
+        if self.rival and self.rival.cannot_be_bettered(rounded):
+            return Spectra((), rounded)
+        table = self._table(seen.bins)
+        spectrum, errors = compress(table, self.shares.bytes_for(seen.rows))
+        if rounded.parts:
+            rivals = table.error_of(self._table_of_blocks(rounded))
+            if np.linalg.norm(rivals) < np.linalg.norm(errors):
+                return Spectra((), rounded)
+        return Spectra((replace(spectrum, error=float(np.abs(errors).max())),), Blocks(()))
+
+    def check(self, summary: Summary, dimensions: int) -> None:
+        spectra = expect_kind(summary, Spectra)
+        expect(spectra.parts or spectra.rounded.parts, "it holds no frequencies")
+        for part in spectra.parts:
+            part.check(*self._box)
+        if spectra.rounded.parts:
+            expect(self.rival, "it holds cells that were not asked for")
+            assert self.rival
+            self.rival.check(spectra.rounded, dimensions)
+
+    def support(self, summary: Summary, task: Task) -> Support:
+        spectra = expect_kind(summary, Spectra)
+        if self.rival and not spectra.parts:
+            return self.rival.support(spectra.rounded, task)
+        table = self._table_of_blocks(spectra.rounded) if spectra.rounded.parts else None
+        for part in spectra.parts:
+            table = Table.total([part.table(), *filter(None, [table])])
+        assert table is not None
+        errors = np.array([part.error for part in spectra.parts]) / table.smoothed().max()
+        precision = float(np.clip(np.linalg.norm(errors), 1e-8, 1e-4))
+        cell = np.multiply(self.grid.cell, self.refinement)
+        grid = Grid(self.grid.origin, tuple(cell.tolist()), table.corner, table.values.shape)
+        if task.tolerance is not None:
+            precision = task.precision
+            self._require_tolerance(task, table, float(errors.sum()), bool(spectra.rounded.parts))
+        return GridSupport(grid, Bins.dense(table.values), SMOOTHING * cell, precision)
+
+    def describe(self, summary: Summary) -> Choice:
+        spectra = expect_kind(summary, Spectra)
+        if self.rival and not spectra.parts:
+            return self.rival.describe(spectra.rounded)
+        text = f"up to {max(part.count for part in spectra.parts) + 1:,} frequencies a site"
+        if not (self.rival and spectra.rounded.parts):
+            return Choice("spectral", text)
+        rounded = self.rival.describe(spectra.rounded).resolution
+        sites = f"{len(spectra.parts)} of {len(spectra.parts) + len(spectra.rounded.parts)}"
+        return Choice("spectral, lattice", f"{text} at {sites}, and {rounded}", holds_rows=True)
+
+    def _require_tolerance(self, task: Task, table: Table, measured: float, mixed: bool) -> None:
+        assert task.tolerance is not None
+        # Flooring the density adds mass, which scaling then takes from the peak.
+        smoothed = table.smoothed()
+        floored = -np.minimum(smoothed, 0).sum() / smoothed.sum()
+        error = _BETWEEN_NODES * (measured + floored) + _binning_error(task, self.refinement)
+        allowed = (task.tolerance - task.precision) / (2 if mixed else 1)
+        if error > allowed:
+            raise tolerance_not_held(f"its error could be {error / allowed:.2g} times too large")
+
+    @property
+    def _box(self) -> tuple[Integers, Integers]:
+        """The first node of any table, and the one after the last."""
+        first, size = np.array(self.grid.first), np.array(self.grid.shape)
+        return first // self.refinement - _PAD, (first + size) // self.refinement + _PAD + 9
+
+    def _table(self, bins: Bins) -> Table:
+        """Undo the spline's blur, apply the kernel but for `SMOOTHING`, and keep fewer nodes."""
+        parts, cell = self.refinement, _CELL[len(self.grid.shape)]
+        nodes = np.add(np.unravel_index(bins.ids, self.grid.shape), np.c_[list(self.grid.first)])
+        corner = nodes.min(axis=1) // parts
+        nodes -= parts * corner[:, None]
+        values = np.zeros(nodes.max(axis=1) + 1)
+        values[tuple(nodes)] = bins.weights
+        for axis in reversed(range(values.ndim)):
+            size = -(-(values.shape[axis] // parts + 2 * _PAD + 1) // 8) * 8
+            cycles = np.fft.rfftfreq(size)
+            gain = np.exp(-2 * np.pi**2 * (cell**-2 - SMOOTHING**2) * cycles**2)
+            gain = gain * np.exp(-2j * np.pi * _PAD * cycles) / np.sinc(cycles / parts) ** 4
+            lines = np.fft.rfft(np.moveaxis(values, axis, -1), size * parts)[..., : len(gain)]
+            values = np.moveaxis(np.fft.irfft(lines * gain, size), -1, axis)
+        return Table(tuple((corner - _PAD).tolist()), np.ascontiguousarray(values))
+
+    def _table_of_blocks(self, blocks: Blocks) -> Table:
+        assert self.rival is not None
+        return self._table(spread(Rows(*self.rival.points(blocks)), self.grid, CUBIC))
+
+
+def _binning_error(task: Task, refinement: int) -> float:
+    constant, order = Spline.errors[None]
+    return 2 * constant * task.dimensions * (_CELL[task.dimensions] / refinement) ** order
+
+
+def _refinement(task: Task, error: float) -> int:
+    """The least with which binning adds no more than this error."""
+    return math.ceil((_binning_error(task, 1) / error) ** 0.25)
+
+
+def _finest(task: Task) -> int:
+    """The greatest refinement that memory allows, or 0 if the table itself is too large."""
+    sides: Floats = (task.high - task.low) / task.bandwidth / _CELL[task.dimensions] + 2 * _PAD + 9
+    nodes = math.prod(sides.tolist())
+    return int((_FINE_NODES / nodes) ** (1 / task.dimensions)) if nodes <= _TABLE_NODES else 0
