@@ -30,6 +30,7 @@ class Outcome:
     choices: tuple[Choice, ...] = (_EXACT,)
     tolerance: float | None = None
     payloads: Mapping[str, int] = field(default_factory=dict)
+    noise: float | None = None
 
     def with_models(self, plans: Mapping[str, tuple[Task, Method]], reply: Reply) -> "Outcome":
         models = reply.summaries
@@ -86,5 +87,12 @@ class Outcome:
             tolerance=self.tolerance,
             holds_rows=any(choice.holds_rows for choice in self.choices),
             missing_sites=sites.missing,
-            notes=(*self.bandwidths.notes, *odd_columns(selection.columns, self.first.sites)),
+            notes=(
+                *self.bandwidths.notes,
+                *sites.notes,
+                *odd_columns(selection.columns, self.first.sites),
+            ),
+            release=sites.release if options.epsilon is None else "private",
+            epsilon=options.epsilon,
+            noise=self.noise,
         )

@@ -3,21 +3,22 @@
 import secrets
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from dkde.common import limits
-from dkde.common.errors import DataError
+from dkde.common.errors import DataError, OptionError
 from dkde.common.models.fitted import Fitted
 from dkde.common.models.options import FitOptions
+from dkde.common.privacy.runs import MasksNeeded
 from dkde.common.protocol.messages import ALL, Reply
 from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.summaries.moments import Measure, Moments
 from dkde.common.summaries.sheared import sheared
 from dkde.common.summaries.summary import expect_kind
-from dkde.coordinator import tasks
+from dkde.coordinator import private, tasks
 from dkde.coordinator.bandwidth import check_rule, choose_bandwidths
+from dkde.coordinator.masked import masked
 from dkde.coordinator.outcome import Outcome
-from dkde.coordinator.plan import check_method, plan
+from dkde.coordinator.plan import check_method
 from dkde.coordinator.sites import Dropout, Sites
 
 
@@ -32,6 +33,8 @@ def fit(
     started = time.perf_counter()
     check_method(options)
     check_rule(options)
+    if options.dry_run and options.epsilon is None:
+        raise OptionError("a dry run predicts the noise of a private fit, so it needs epsilon")
     sites = Sites(
         node,
         options.selection,
@@ -43,9 +46,15 @@ def fit(
         cancellation or Cancellation(),
         progress,
     )
+    gather = _two_rounds if options.epsilon is None else private.one_round
     while True:
-        with suppress(Dropout):
-            return _two_rounds(sites, options).fitted(options, sites, started)
+        try:
+            return gather(sites, options).fitted(options, sites, started)
+        except Dropout:
+            pass
+        except MasksNeeded:
+            # Only a refusal says that the sites are masked, so that other fits pay nothing for it.
+            sites = masked(sites, options)
 
 
 def _two_rounds(sites: Sites, options: FitOptions) -> Outcome:
@@ -59,7 +68,7 @@ def _two_rounds(sites: Sites, options: FitOptions) -> Outcome:
         return outcome
 
     # Round 2: broadcast the grid, and merge the local models into the global one.
-    plans = plan(
+    plans = sites.plan(
         options, {c.label: tasks.task(options, c, moments[c.label], first.sites) for c in classes}
     )
     recipes = {c.label: sheared(plans[c.label][1], c.shear) for c in classes}

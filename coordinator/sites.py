@@ -3,12 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from dkde.common.errors import Error, OptionError, UnreachableError, error_named
+from dkde.common.methods.method import Method, Task
+from dkde.common.models.options import FitOptions
+from dkde.common.privacy.runs import MasksNeeded
 from dkde.common.protocol.messages import Failure, Question, Reply, Request, Summarise
 from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.protocol.selection import Selection
-from dkde.common.summaries.summary import Recipe
+from dkde.common.summaries.summary import Recipe, expect
+from dkde.coordinator.plan import plan
 
 
 class Dropout(Exception):
@@ -18,6 +23,8 @@ class Dropout(Exception):
 @dataclass
 class Sites:
     """The sites of one fit or exact query, from round to round."""
+
+    release: ClassVar[str] = "rows"
 
     node: Node
     selection: Selection
@@ -44,6 +51,17 @@ class Sites:
         }
         return reply
 
+    def plan(
+        self, options: FitOptions, tasks: Mapping[str, Task]
+    ) -> dict[str, tuple[Task, Method]]:
+        """Each class's method, among those that these sites accept."""
+        return plan(options, tasks)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the report should say that no one site's line does."""
+        return ()
+
     def ask(self, purpose: str, question: Question) -> Reply:
         """One round. Every later round asks just the sites that answered the first."""
         self.rounds += 1
@@ -68,8 +86,16 @@ class Sites:
         self, failures: tuple[Failure, ...], answered: tuple[str, ...], absent: list[str]
     ) -> None:
         """Raise the failures, unless a partial fit may go on without these sites."""
-        if refusals := tuple(failure for failure in failures if not failure.is_outage):
+        outages = tuple(failure for failure in failures if failure.is_outage)
+        masked = [failure for failure in failures if failure.kind == MasksNeeded.__name__]
+        if refusals := tuple(each for each in failures if each not in (*outages, *masked)):
             raise _error(refusals)
+        if outages and (masked or self.release == "masked"):
+            # The totals with and without a site would give that site away.
+            raise UnreachableError(f"{_error(outages)}; a masked fit needs its whole roster")
+        if masked:
+            expect(self.rounds == 1, f"site {masked[0].name} has changed its level of release")
+            raise MasksNeeded(str(_error(failures)))
         if not failures and not self.missing:
             raise OptionError(f"there is no site named {', '.join(absent)}")
         self._require_enough(answered, failures)

@@ -1,0 +1,33 @@
+"""What a fit must declare when the sites will not say where their rows lie."""
+
+from dkde.common.errors import RefusedError
+from dkde.common.protocol.messages import ALL
+from dkde.common.protocol.selection import Selection
+
+# Within these, a range's width can be squared and inverted.
+_NARROWEST, _FARTHEST = 1e-100, 1e100
+
+
+def declared_classes(selection: Selection) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(selection.classes)) if selection.label else (ALL,)
+
+
+def require_declared(selection: Selection, terms: str) -> None:
+    """Refuse a selection that leaves the shape of the answer to the rows, or singles some out."""
+    if obstacle := _obstacle(selection):
+        raise RefusedError(f"{obstacle}; {terms}")
+
+
+def _obstacle(selection: Selection) -> str | None:
+    if selection.where:
+        return "it refuses --where"
+    if selection.weights is not None:
+        return "it refuses --weights"
+    for column in selection.columns:
+        if (span := selection.ranges.get(column)) is None:
+            return f"it needs --range {column}=LOW:HIGH"
+        if max(-span.low, span.high) > _FARTHEST or span.high - span.low < _NARROWEST:
+            return f"the range of {column!r} is too far out or too narrow"
+    if selection.label is not None and not (selection.classes and all(selection.classes)):
+        return f"it needs --classes, with the values of {selection.label!r}"
+    return None

@@ -1,0 +1,199 @@
+"""A site's answer as integers, laid out by the question alone, and what their total says.
+
+A site that must refuse because of its rows does not say so: by moving a range and watching one
+site's refusals, a coordinator could locate each of its rows. It casts a `Veto` instead, under its
+masks, and fills the rest of its share with random bytes.
+"""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkde.common import limits
+from dkde.common.arrays import Floats
+from dkde.common.columns import Kind
+from dkde.common.errors import DataError, Error, FormatError, LimitError, RefusedError
+from dkde.common.methods.binning import Binning
+from dkde.common.privacy.declared import declared_classes
+from dkde.common.privacy.powers import Powers
+from dkde.common.protocol.messages import Summarise
+from dkde.common.summaries.bins import Bins
+from dkde.common.summaries.moments import Measure
+from dkde.common.summaries.sheared import Sheared
+from dkde.common.summaries.summary import Recipe, Summary, expect, expect_kind
+
+WORD_BYTES = 8
+# The weight of one row. Of a word's 63 bits, that leaves 33 for the rows of all sites.
+_ROW = 2**30
+_MOST_ROWS = 2**33
+# A share takes up to 256 MB, and a parent holds one from each child.
+_MOST_NODES = 2**25
+# Each sum of powers is a field of the wide integer. The bias keeps it positive.
+_FIELD_BYTES, _BIAS = 20, 2**120
+
+
+class Veto(IntEnum):
+    """Each is the position of a word, which is zero at the sites that do not cast it."""
+
+    TOO_FEW_ROWS = 0
+    BAD_ROWS = 1
+    OVERFLOW = 2
+
+    def error(self) -> Error:
+        kind, reason = {
+            Veto.TOO_FEW_ROWS: (
+                RefusedError,
+                "it, or one of the classes there, has fewer usable rows than its --min-rows",
+            ),
+            Veto.BAD_ROWS: (DataError, "it has a row that cannot be read or is out of bounds"),
+            Veto.OVERFLOW: (LimitError, "it has so many rows that the total could overflow"),
+        }[self]
+        return kind(f"a site refuses: {reason}; the masks hide which, but its own log says so")
+
+
+# The words after the vetoes. The checksum makes the words of a share add up to zero.
+_CHECKSUM, _STAMP, _DROPPED, _KINDS = range(len(Veto), len(Veto) + 4)
+
+
+@dataclass(frozen=True)
+class Share(Summary):
+    """Integers whose merge is addition modulo their width."""
+
+    words: NDArray[np.uint64]
+    wide: bytes  # one long integer, little-endian
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.words + other.words, add_wide(self.wide, other.wide))
+
+
+def add_wide(first: bytes, second: bytes, sign: int = 1) -> bytes:
+    total = int.from_bytes(first, "little") + sign * int.from_bytes(second, "little")
+    return (total & ((1 << 8 * len(first)) - 1)).to_bytes(len(first), "little")
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What a share holds, and what the total holds for the whole roster."""
+
+    summaries: Mapping[str, Summary]  # for every class: `Powers` or `Bins`
+    dropped: int
+    stamp: int  # changes with the rows, and says nothing else about them
+    kinds: tuple[Kind, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each number of a share lies."""
+
+    columns: tuple[str, ...]
+    measured: tuple[str, ...]  # the classes whose powers are in the wide integer
+    binned: Mapping[str, slice]  # the words that hold each other class's weights
+    words: int
+
+    @classmethod
+    def of(cls, question: Summarise) -> Self:
+        columns, measured, binned = question.selection.columns, [], {}
+        end = start = _KINDS + 2 * len(columns)
+        for label in declared_classes(question.selection):
+            recipe = question.recipe_for(label)
+            if isinstance(recipe, Measure):
+                measured.append(label)
+            elif binning := binning_in(recipe):
+                binned[label] = slice(end, end := end + binning.grid.size)
+            else:
+                raise RefusedError("it sends only moments and the weights of a whole grid")
+        advice = "narrow the ranges, or give a larger tolerance or a budget"
+        limits.require("masked grid nodes", end - start, _MOST_NODES, advice)
+        return cls(columns, tuple(measured), binned, end)
+
+    @property
+    def sizes(self) -> tuple[tuple[int], int]:
+        """The shape of a share's words and the length of its wide integer, with a check field."""
+        fields = len(self.measured) * (len(self.columns) + 1) ** 2
+        return (self.words,), (fields + 1) * _FIELD_BYTES
+
+    @property
+    def payload_bytes(self) -> int:
+        return WORD_BYTES * sum(part.stop - part.start for part in self.binned.values())
+
+    def pack(self, sums: Sums) -> Share:
+        words = np.zeros(self.words, np.uint64)
+        words[_STAMP], words[_DROPPED] = sums.stamp, sums.dropped
+        self._kinds(words)[:] = [(kind != "number", kind == "timestamp") for kind in sums.kinds]
+        for label, part in self.binned.items():
+            bins = expect_kind(sums.summaries[label], Bins)
+            words[part][bins.ids] = np.rint(bins.weights * _ROW)
+        powers = (expect_kind(sums.summaries[label], Powers) for label in self.measured)
+        fields = [value + _BIAS for each in powers for value in each.sums.flat]
+        wide = (value.to_bytes(_FIELD_BYTES, "little") for value in (*fields, sum(fields)))
+        return _with_checksum(words, b"".join(wide))
+
+    def pack_veto(self, veto: Veto) -> Share:
+        words = np.frombuffer(bytearray(secrets.token_bytes(WORD_BYTES * self.words)), np.uint64)
+        words[[other for other in Veto if other != veto]] = 0
+        return _with_checksum(words, secrets.token_bytes(self.sizes[1]))
+
+    def unpack(self, total: Share, sites: int) -> Sums:
+        words, side = total.words, len(self.columns) + 1
+        if words.sum():
+            raise _not_cancelled()
+        for veto in Veto:
+            if words[veto]:
+                raise veto.error()
+        *fields, check = (
+            int.from_bytes(total.wide[start : start + _FIELD_BYTES], "little")
+            for start in range(0, len(total.wide), _FIELD_BYTES)
+        )
+        if check != sum(fields):
+            raise _not_cancelled()
+        powers = (np.array(fields, object) - sites * _BIAS).reshape(-1, side, side)
+        summaries: dict[str, Summary] = dict(zip(self.measured, map(Powers, powers), strict=True))
+        summaries |= {label: _bins(words[part]) for label, part in self.binned.items()}
+        return Sums(summaries, int(words[_DROPPED]), int(words[_STAMP]), self._agreed(words, sites))
+
+    def _kinds(self, words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """For each column, the sites at which it holds times, and times of day."""
+        return words[_KINDS : _KINDS + 2 * len(self.columns)].reshape(-1, 2)
+
+    def _agreed(self, words: NDArray[np.uint64], sites: int) -> tuple[Kind, ...]:
+        kinds: list[Kind] = []
+        for column, (times, clocks) in zip(self.columns, self._kinds(words), strict=True):
+            if 0 < times < sites:
+                raise DataError(
+                    f"column {column!r} holds numbers at some sites but times at others"
+                )
+            kinds.append("timestamp" if clocks else "date" if times else "number")
+        return tuple(kinds)
+
+
+def binning_in(recipe: Recipe | None) -> Binning | None:
+    inner = recipe.recipe if isinstance(recipe, Sheared) else recipe
+    return inner if isinstance(inner, Binning) else None
+
+
+def could_overflow(rows: int, sites: int) -> bool:
+    """Whether the total could, were every site as large as this one."""
+    return rows * sites >= _MOST_ROWS
+
+
+def _with_checksum(words: NDArray[np.uint64], wide: bytes) -> Share:
+    words[_CHECKSUM] = 0
+    words[_CHECKSUM] = -int(words.sum()) % 2**64
+    return Share(words, wide)
+
+
+def _bins(words: NDArray[np.uint64]) -> Bins:
+    ids = np.flatnonzero(words)
+    expect(len(ids), "the masked total has no weight")
+    weights: Floats = words[ids] / _ROW
+    firsts = np.flatnonzero(np.diff(ids, prepend=-2) > 1)
+    return Bins(ids[firsts], np.diff(firsts, append=len(ids)), weights)
+
+
+def _not_cancelled() -> Error:
+    return FormatError("the masks do not cancel: a share is missing, damaged or from another run")

@@ -1,0 +1,111 @@
+"""The level `masked`: nothing leaves but shares of a total over the roster."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from dkde.common.errors import CancelledError, RefusedError
+from dkde.common.privacy.declared import declared_classes, require_declared
+from dkde.common.privacy.masks import Member
+from dkde.common.privacy.powers import SumPowers
+from dkde.common.privacy.runs import TERMS, MasksNeeded, OfferKey, Offers, SendShare
+from dkde.common.privacy.shares import Layout, Share, Sums, Veto, binning_in, could_overflow
+from dkde.common.protocol import wire
+from dkde.common.protocol.messages import ALL, Contribution, Reply, Request, Summarise
+from dkde.common.protocol.node import Cancellation, Node
+from dkde.common.protocol.selection import Selection
+from dkde.common.protocol.status import Describe, SiteStatus
+from dkde.common.summaries.sheared import Sheared
+from dkde.common.summaries.summary import Recipe
+from dkde.site_node.policy import describing
+from dkde.site_node.shards.reader import position_of
+from dkde.site_node.shards.shard import Shard
+
+MIN_ROWS = 10
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ReleaseMasked:
+    node: Node
+    shard: Shard
+    member: Member
+    labels: tuple[str, ...] = ()  # the columns that may divide the rows into classes
+    min_rows: int = MIN_ROWS
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    def ask(self, request: Request, cancellation: Cancellation) -> Reply:
+        match request.question:
+            case Describe():
+                return describing(SiteStatus(self.name, release="masked"))
+            case Summarise() as question:
+                self._admit(question)
+                raise MasksNeeded("it answers this only under masks")
+            case OfferKey(run):
+                self._admit(run.question)
+                offers = Offers((self.member.offer(run, request.analyst),))
+                return Reply({ALL: offers}, (Contribution(self.name),))
+            case SendShare(run, offered):
+                masks = self.member.masks(run, request.analyst, offered)
+                layout = Layout.of(run.question)
+                share = masks.hide(self._share(run.question, layout, cancellation))
+                return Reply({ALL: share}, (Contribution(self.name, layout.payload_bytes),))
+        raise RefusedError(TERMS)
+
+    def _admit(self, question: Summarise) -> None:
+        """Every refusal that is made in the open. None of them depends on the rows."""
+        selection = question.selection
+        require_declared(selection, TERMS)
+        try:
+            Layout.of(question)
+        except RefusedError as refusal:
+            raise RefusedError(f"{refusal}; {TERMS}") from None
+        label, present = selection.label, self.shard.columns()
+        for column in selection.used_columns:
+            position_of(column, present)
+        if label is not None:
+            listed = {position_of(each, present) for each in self.labels}
+            if position_of(label, present) not in listed:
+                allowed = f"only {', '.join(self.labels)}" if self.labels else "no column"
+                raise RefusedError(f"it allows {allowed} as a label (its --labels), not {label!r}")
+
+    def _share(self, question: Summarise, layout: Layout, cancellation: Cancellation) -> Share:
+        selection = question.selection
+        recipes = {
+            label: _exact(question.recipe_for(label), selection)
+            for label in declared_classes(selection)
+        }
+        try:
+            # The coordinator's fingerprints and seed are not passed on: a refusal would test them.
+            reply = self.node.ask(Request(Summarise(selection, recipes)), cancellation)
+            (own,) = reply.sites
+            rows = {label: own.rows.get(label, 0) for label in recipes}
+            if min(rows.values()) < self.min_rows:
+                found = rows if selection.label else rows[ALL]
+                veto, reason = (
+                    Veto.TOO_FEW_ROWS,
+                    f"--min-rows is {self.min_rows}, and it has {found}",
+                )
+            elif could_overflow(sum(rows.values()), len(self.member.roster.keys)):
+                veto, reason = Veto.OVERFLOW, "its rows could overflow the total"
+            else:
+                stamp = self.member.stamp(wire.encode(selection) + str(own.fingerprint).encode())
+                return layout.pack(Sums(reply.summaries, own.dropped or 0, stamp, own.kinds))
+        except CancelledError:
+            raise
+        except Exception as error:
+            veto, reason = Veto.BAD_ROWS, f"{error} ({getattr(error, 'detail', None)})"
+        log.warning("refused a masked fit of %s: %s", ", ".join(selection.used_columns), reason)
+        return layout.pack_veto(veto)
+
+
+def _exact(recipe: Recipe | None, selection: Selection) -> Recipe:
+    """What is summed in place of a recipe: whole numbers for moments, and weights in full."""
+    binning = binning_in(recipe)
+    if binning is None:
+        return SumPowers(*selection.corners(selection.ranges))
+    binning = replace(binning, unit=None)
+    return replace(recipe, recipe=binning) if isinstance(recipe, Sheared) else binning
