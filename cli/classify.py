@@ -1,5 +1,6 @@
 """`dkde classify`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -26,11 +27,11 @@ def classify(model: "Model", points: Points, priors: tuple[str, ...]) -> None:
 
     The model is fetched, and the points stay on this machine.
     """
-    chosen = {name: to_number(p) for name, p in assignments(priors, "sick=0.1").items()}
+    labels = [class_name(value) for value in model.classes]
+    chosen = _priors(priors, labels)
     with progress("classifying"):
         values = points.read(model.columns, model.kinds)
         odds = where_complete(lambda rows: model.predict_proba(rows, chosen or None), values)
-    labels = [class_name(value) for value in model.classes]
     best = np.where(np.isnan(odds[:, 0]), -1, odds.argmax(axis=1))
     write_csv(
         [
@@ -39,3 +40,12 @@ def classify(model: "Model", points: Points, priors: tuple[str, ...]) -> None:
             *zip((f"p_{label}" for label in labels), odds.T, strict=True),
         ]
     )
+
+
+def _priors(texts: Sequence[str], labels: Sequence[str]) -> dict[str, float]:
+    """Lists are separated by commas, so a class whose name holds one is given on its own."""
+    awkward = [label for label in labels if "," in label]
+    alone = [text for text in texts if text.rpartition("=")[0] in awkward]
+    given = assignments([text for text in texts if text not in alone], "sick=0.1")
+    given.update(text.rsplit("=", 1) for text in alone)
+    return {name: to_number(prior) for name, prior in given.items()}

@@ -12,34 +12,40 @@ SHALLOW = 0.8
 
 
 def least_mass(rows: float) -> float:
-    """The mass that a cluster needs above its pass. Chance alone piles up about this much."""
-    return 0.5 / math.sqrt(rows)
+    """The mass that a cluster needs above its pass: more than chance alone piles up."""
+    return min(0.25 / math.sqrt(rows), 0.05)
 
 
 def merge_hills(
-    heights: Floats, masses: Floats, uphill: Integers, neighbours: Integers, least: float
+    heights: Floats,
+    masses: Floats,
+    uphill: Integers,
+    neighbours: Integers,
+    least: float,
+    floor: float = -math.inf,
 ) -> Integers:
     """The highest place of each place's cluster, or −1 on an island of less than `least` mass.
 
     Place i has the log density `heights[i]`, and climbs to `uphill[i]`, which at a peak is i.
     From the highest pass down, two hills merge unless the valley between them is deep and both
-    hold `least` mass above the level of the pass.
+    hold `least` mass above the level of the pass. Mass below the level `floor` never counts.
     """
     peaks = uphill
     while not np.array_equal(further := peaks[peaks], peaks):
         peaks = further
     order = np.argsort(peaks, kind="stable")
     tops, starts = np.unique(peaks[order], return_index=True)
-    # Each hill's places that are not yet known to be above the level, and totals of the others.
     members = dict(zip(tops.tolist(), np.split(order, starts[1:]), strict=True))
     summit = {top: top for top in members}
     hills = DisjointSet(members)
 
-    def stands_out(hill: int, level: float) -> bool:
-        if level > heights[summit[hill]] + math.log(SHALLOW):
-            return False
+    def mass_above(hill: int, level: float) -> float:
         above = members[hill][heights[members[hill]] > level]
-        return masses[above] @ -np.expm1(level - heights[above]) >= least
+        return float(np.sum(masses[above] * -np.expm1(level - heights[above])))
+
+    def stands_out(hill: int, level: float) -> bool:
+        deep = level <= heights[summit[hill]] + math.log(SHALLOW)
+        return deep and mass_above(hill, max(level, floor)) >= least
 
     for first, second, level in _passes(heights, peaks, neighbours):
         pair = hills[first], hills[second]
@@ -50,10 +56,10 @@ def merge_hills(
             members[hills[first]] = np.concatenate([members.pop(hill) for hill in pair])
             summit[hills[first]] = max((summit[hill] for hill in pair), key=heights.__getitem__)
 
-    totals = {hill: masses[places].sum() for hill, places in members.items()}
-    enough, clusters = min(least, max(totals.values())), np.full(len(heights), -1)
+    totals = {hill: mass_above(hill, floor) for hill in members}
+    heaviest, clusters = max(totals, key=totals.__getitem__), np.full(len(heights), -1)
     for hill, places in members.items():
-        if totals[hill] >= enough:
+        if totals[hill] >= least or hill == heaviest:
             clusters[places] = summit[hill]
     return clusters
 

@@ -6,7 +6,9 @@ after climbing the density itself if that landmark is near a border. So a label 
 model and the point alone, and the cost on neither the range of the data nor a grid.
 """
 
-from functools import cached_property
+import math
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -23,10 +25,11 @@ _LANDMARKS = 8192
 _FEWEST = 8
 _STEPS_FROM_A_BORDER = 6
 _STEPS_TO_A_PEAK = 40
-_BLOCK = 2**16
+# Points in one thread's task.
+_LOOKED_UP, _SEARCHED = 2**16, 2**13
 
 
-def find_modes(density: Density, bandwidth: Floats, rows: int = 2500) -> "Modes":
+def find_modes(density: Density, bandwidth: Floats, rows: int | None = None) -> "Modes":
     """The clusters of a density. The more `rows` it was fitted to, the smaller they may be."""
     survey = Survey.of(density, bandwidth, _LANDMARKS)
     heights, count = survey.heights, len(survey.heights)
@@ -36,18 +39,20 @@ def find_modes(density: Density, bandwidth: Floats, rows: int = 2500) -> "Modes"
     slopes = (heights[neighbours] - heights[:, None]) / (distances + 1e-9)
     steepest = np.where(neighbours < own[:, None], slopes, -1).argmax(axis=1)
     uphill = np.minimum(neighbours[own, steepest], own)
-    least = max(least_mass(rows), _FEWEST / count)
-    summits = merge_hills(heights, np.full(count, 1 / count), uphill, neighbours, least)
+    least = max(least_mass(rows), _FEWEST / count) if rows else 0.01
+    floor = _chance_height(survey.frame, rows) if rows else -math.inf
+    summits = merge_hills(heights, np.full(count, 1 / count), uphill, neighbours, least, floor)
 
     kept = summits >= 0
     tops, clusters = np.unique(summits[kept], return_inverse=True)
-    peaks, levels = _climb(density, survey.frame, survey.places[tops], _STEPS_TO_A_PEAK)
-    order = np.argsort(-levels, kind="stable")
+    peaks, levels = _climb(density.logpdf, survey.frame, survey.places[tops], _STEPS_TO_A_PEAK)
+    # Rounding errors, which differ between machines, must not decide the order of equal peaks.
+    order = np.argsort(-levels.round(9), kind="stable")
     on_border = (summits[neighbours] != summits[:, None]).any(axis=1)
     return Modes(
         density,
         survey.frame,
-        peaks=survey.frame.undo(peaks[order]),
+        peaks=peaks[order],
         landmarks=survey.places[kept],
         labels=np.argsort(order)[clusters],
         reaches=np.where(on_border, distances[:, -1], 0)[kept],
@@ -75,60 +80,71 @@ class Modes:
         self._horizon = 1e6 * np.abs(landmarks).max()
 
     def label(self, points: Floats) -> Integers:
-        labels = np.zeros(len(points), np.int64)
-        if len(self.peaks) == 1:
-            return labels
-        atlas = self._atlas
-
-        def fill(part: slice) -> None:
-            own = labels[part]
-            own[:] = atlas.label(points[part]) if atlas else UNSURE
-            unsure = np.flatnonzero(own == UNSURE)
-            own[unsure] = self._search(self._frame.apply(points[part][unsure]))
-
-        list(parallel_map(fill, slices(len(points), _BLOCK if atlas else _BLOCK // 32)))
+        if len(self.peaks) == 1 or not len(points):
+            return np.zeros(len(points), np.int64)
+        if self._atlas is None:
+            return _in_blocks(self._search, points, _SEARCHED)
+        labels = _in_blocks(self._atlas.label, points, _LOOKED_UP)
+        if len(unsure := np.flatnonzero(labels == UNSURE)):
+            labels[unsure] = _in_blocks(self._search, points.take(unsure, axis=0), _SEARCHED)
         return labels
 
-    def _search(self, places: Floats) -> Integers:
+    def _search(self, points: Floats) -> Integers:
+        places = self._frame.apply(points)
         size = np.abs(places).max(axis=1, keepdims=True, initial=self._horizon)
         distances, found = self._tree.query(places * (self._horizon / size))
         if (climbing := distances < self._reaches[found]).any():
-            ends, _ = _climb(self._density, self._frame, places[climbing], _STEPS_FROM_A_BORDER)
-            found[climbing] = self._tree.query(ends)[1]
+            ends, _ = _climb(self._heights, self._frame, places[climbing], _STEPS_FROM_A_BORDER)
+            found[climbing] = self._tree.query(self._frame.apply(ends))[1]
         return self._labels[found]
 
     @cached_property
     def _atlas(self) -> Atlas | None:
         if self._density.dimensions not in EDGES:
             return None
-        sure = np.where(self._reaches > 0, UNSURE, self._labels)
+        search = partial(_in_blocks, self._search, size=_SEARCHED)
+        return Atlas(self._frame, self._landmarks, search)
 
-        def verdict(places: Floats) -> Integers:
-            parts = slices(len(places), 2048)
-            found = parallel_map(lambda part: self._tree.query(places[part])[1], parts)
-            return sure[np.concatenate(list(found))]
+    @np.errstate(divide="ignore")
+    def _heights(self, points: Floats) -> Floats:
+        """In few dimensions `pdf` is the faster. In many it may underflow."""
+        if self._density.dimensions in EDGES:
+            return np.log(self._density.pdf(points))
+        return self._density.logpdf(points)
 
-        return Atlas(self._frame, self._landmarks, sure, verdict)
+
+def _chance_height(frame: Frame, rows: int) -> float:
+    """The log density of the few rows that coincide by chance. It keeps tails from counting."""
+    return frame.kernel_height + math.log(max(1, math.log(rows) / 2) / rows)
 
 
-def _climb(density: Density, frame: Frame, places: Floats, steps: int) -> tuple[Floats, Floats]:
-    """Where steepest ascent leads, and the log density there.
+def _in_blocks(label: Callable[[Floats], Integers], points: Floats, size: int) -> Integers:
+    blocks = (points[part] for part in slices(len(points), size))
+    return np.concatenate(list(parallel_map(label, blocks)))
+
+
+def _climb(
+    logpdf: Callable[[Floats], Floats], frame: Frame, places: Floats, steps: int
+) -> tuple[Floats, Floats]:
+    """The points to which steepest ascent leads from these places, and the log density there.
 
     The slope is measured over the stride, which lengthens after a gain and shortens otherwise, so
     that kernels with corners and densities with bounds need no care of their own.
     """
     count, d = places.shape
-    compass = np.concatenate([np.eye(d), -np.eye(d)])[:, None, :]
-    places, strides = places.copy(), np.full((count, 1), 0.5)
-    heights = density.logpdf(frame.undo(places))
+    compass = np.concatenate([frame.inverse, -frame.inverse]).T[:, :, None] / 2
+    # With the axes first, numpy's inner loops run over the points.
+    points, strides = frame.undo(places).T.copy(), np.full(count, 0.5)
+    heights = logpdf(points.T)
     for _ in range(steps):
-        probes = (places + compass * (strides / 2)).reshape(-1, d)
-        around = density.logpdf(frame.undo(probes)).reshape(2, d, count)
-        around = np.where(around > -np.inf, around, np.nan_to_num(heights, neginf=-1e100))
-        slopes = (around[0] - around[1]).T
-        trials = places + slopes * (strides / (np.linalg.norm(slopes, axis=1)[:, None] + 1e-300))
-        found = density.logpdf(frame.undo(trials))
+        probes = (points[:, None] + compass * strides).reshape(d, -1)
+        around = logpdf(probes.T).reshape(2, d, count)
+        ahead, behind = np.where(around > -np.inf, around, np.maximum(heights, -1e100))
+        slopes = ahead - behind
+        slopes *= strides / (np.sqrt(np.square(slopes).sum(axis=0)) + 1e-300)
+        trials = points + np.einsum("im,ij->jm", slopes, frame.inverse)
+        found = logpdf(trials.T)
         gained = found > heights
-        places[gained], heights[gained] = trials[gained], found[gained]
-        strides *= np.where(gained, 1.3, 0.4)[:, None]
-    return places, heights
+        points, heights = np.where(gained, trials, points), np.maximum(found, heights)
+        strides *= np.where(gained, 1.3, 0.4)
+    return points.T, heights

@@ -1,6 +1,7 @@
 """What the clusterings know of a density: draws from it, and coordinates to measure it in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,13 +25,23 @@ class Frame:
     centre: Floats
     matrix: Floats
 
+    @property
+    def kernel_height(self) -> float:
+        """The mean log density of draws from the kernel, if it is Gaussian."""
+        entropy = len(self.centre) / 2 * np.log(2 * np.pi * np.e)
+        return float(np.linalg.slogdet(self.matrix).logabsdet - entropy)
+
     def apply(self, points: Floats) -> Floats:
         reach = _FAR / np.abs(self.matrix).max(axis=1)
         # Unlike a BLAS product, this gives a point the same bits in any batch.
         return np.einsum("mi,ij->mj", np.clip(points - self.centre, -reach, reach), self.matrix)
 
     def undo(self, places: Floats) -> Floats:
-        return np.einsum("mi,ij->mj", places, np.linalg.inv(self.matrix)) + self.centre
+        return np.einsum("mi,ij->mj", places, self.inverse) + self.centre
+
+    @cached_property
+    def inverse(self) -> Floats:
+        return np.linalg.inv(self.matrix).astype(np.float64)
 
 
 @dataclass(frozen=True)

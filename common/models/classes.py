@@ -82,7 +82,10 @@ class Classes:
             raise OptionError(
                 f"give a prior for each class: {', '.join(map(repr, self.densities))}"
             )
-        values = np.array([priors[label] for label in self.densities], np.float64)
+        try:
+            values = np.array([float(priors[label]) for label in self.densities])
+        except (TypeError, ValueError):
+            raise OptionError("each prior must be a number") from None
         if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
             raise OptionError("priors must be finite, not negative, and not all zero")
         with np.errstate(divide="ignore"):
