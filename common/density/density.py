@@ -1,27 +1,15 @@
 """What every density can answer."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from dkde.common.arrays import Floats
-from dkde.common.density.kernels import GAUSSIAN, Kernel
+from dkde.common.threads import slices
 
 NO_MASS = "the density is zero at the given values, so nothing is conditional on them"
-
-
-class Footprint(NamedTuple):
-    """A box that holds the centres of a density's kernels, and the widest of those kernels."""
-
-    low: Floats
-    high: Floats
-    kernel: Kernel
-    bandwidth: Floats
-
-    def widened(self, bandwidths: float) -> tuple[Floats, Floats]:
-        return self.low - bandwidths * self.bandwidth, self.high + bandwidths * self.bandwidth
 
 
 class Density(ABC):
@@ -42,9 +30,14 @@ class Density(ABC):
     def logpdf(self, points: Floats) -> Floats:
         """Its logarithm, which stays accurate far from the data."""
 
-    @abstractmethod
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         """The density at every combination of the axes' values."""
+        shape = [len(axis) for axis in axes]
+        values = np.empty(math.prod(shape))
+        for part in slices(len(values), 2**20):
+            indices = np.unravel_index(np.arange(part.start, part.stop), shape)
+            values[part] = self.pdf(np.stack([x[indices[a]] for a, x in enumerate(axes)], axis=1))
+        return values.reshape(shape)
 
     @abstractmethod
     def cdf(self, points: Floats) -> Floats:
@@ -70,12 +63,7 @@ class Density(ABC):
     def extent(self) -> tuple[Floats, Floats]:
         """The corners of a box that holds the data and, nearly, the kernels around it."""
 
-    def footprint(self) -> Footprint:
-        """Where the mass lies. A density that knows its kernels gives a closer answer."""
-        low, high = self.extent()
-        return Footprint(low, high, GAUSSIAN, (high - low) / (2 * GAUSSIAN.margin))
-
-    def other_axes(self, axes: Mapping[int, float]) -> list[int]:
+    def other_axes(self, axes: Mapping[int, object]) -> list[int]:
         return [axis for axis in range(self.dimensions) if axis not in axes]
 
 

@@ -57,6 +57,10 @@ class GridDensity(PointDensity):
         return self.grid, self.ids, self.sources.weights
 
     def logpdf(self, points: Floats) -> Floats:
+        if self.kernel.power is not None:
+            tables = self._relative_tables.tables(len(points))
+            with np.errstate(divide="ignore"):
+                return np.log(look_up(tables, points, self._summed_pdf))
         if not self._pdf_tables.tables(len(points)):
             return self._summed_logpdf(points)
         return _logs(self._tabled(points), self._trusted, points, self._far_logpdf)
@@ -69,15 +73,17 @@ class GridDensity(PointDensity):
 
     @property
     def _table_reach(self) -> float:
-        return _LONG_REACH if self.kernel.power is None and self.dimensions <= 2 else self._reach
+        return _LONG_REACH if self.kernel.power is None and self.dimensions <= 2 else self.reach
 
     @cached_property
     def _trusted(self) -> float:
         """The least density whose logarithm can be taken from the tables."""
-        if self.kernel.power is None:
-            cut_off = GAUSSIAN.pdf(np.array([self._table_reach - 1]))[0] / GAUSSIAN.peak
-            return float(np.prod(GAUSSIAN.peak / self.bandwidth) * cut_off)
-        return 20 * self.precision * self._pdf_tables.tables(0)[0].peak
+        cut_off = math.exp(-((self._table_reach - 1) ** 2) / 2)
+        return float(np.prod(GAUSSIAN.peak / self.bandwidth) * cut_off)
+
+    @cached_property
+    def _relative_tables(self) -> Tabulated:
+        return self._tabulator.relative_pdf()
 
     @cached_property
     def _far_tables(self) -> Tabulated:
@@ -120,33 +126,24 @@ class FlooredDensity(GridDensity):
         return _logs(self.pdf(points), self._noise, points, tail)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
-        return np.maximum(super().on_grid(axes), 0) / self._mass
+        return np.maximum(self._spread(axes), 0) / self._mass
 
     def cdf(self, points: Floats) -> Floats:
         return self._body.cdf(points)
-
-    def probability(self, low: Floats, high: Floats) -> float:
-        return self._body.probability(low, high)
-
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._body.sample(count, rng)
 
     def marginal(self, axes: Sequence[int]) -> Density:
         if len(axes) == self.dimensions:
             return super().marginal(axes)
         return self._body.marginal(axes)
 
-    def conditional(self, given: Mapping[int, float]) -> Density:
-        rest = self.other_axes(given)
-        grid, _ = self._smoothed
-        values = self.on_grid(
-            [np.array([given[a]]) if a in given else grid.axis(a) for a in range(self.dimensions)]
-        )
-        if values.max() > (self._noise if self.kernel.power is None else 0):
-            return self._reduced(rest, self.sources.weights * np.exp(self._log_kernels(given)))
+    def given_any(self, values: Mapping[int, Floats]) -> Density:
+        axes = [values.get(a, self._fine_grid.axis(a)) for a in range(self.dimensions)]
+        slice_ = self._spread(axes).sum(axis=tuple(values)) / self._mass
+        if slice_.max() > (self._noise if self.kernel.power is None else 0):
+            return super().given_any(values)
         if self.kernel.power is not None:
             raise DataError(NO_MASS)
-        return self._signal.conditional(given)
+        return self._signal.given_any(values)
 
     def _summed_pdf(self, points: Floats) -> Floats:
         above, below = (np.exp(blocks.log_sums(points)) for blocks in self._by_sign)
@@ -154,7 +151,7 @@ class FlooredDensity(GridDensity):
 
     @property
     def _table_reach(self) -> float:
-        return self._reach
+        return self.reach
 
     @cached_property
     def _by_sign(self) -> list[Blocks]:
@@ -168,13 +165,13 @@ class FlooredDensity(GridDensity):
     def _smoothed(self) -> tuple[Grid, Floats]:
         """The signed density on a grid that resolves the kernel, as far as memory allows."""
         grid = self._fine_grid
-        return grid, super().on_grid([grid.axis(a) for a in range(self.dimensions)])
+        return grid, self._spread([grid.axis(a) for a in range(self.dimensions)])
 
     @cached_property
     def _fine_grid(self) -> Grid:
         """The grid with each cell cut into equal parts, and room for the kernels."""
-        cell, (low, high) = np.array(self.grid.cell), self.footprint().widened(self._reach)
-        per_bandwidth = (4 if self.kernel.power is None else 16) * (4 if len(cell) == 1 else 1)
+        cell, (low, high) = np.array(self.grid.cell), self._widened(self.reach)
+        per_bandwidth = {1: 32, 2: 8}.get(len(cell), 4) * (1 if self.kernel.power is None else 2)
         parts = np.ceil(per_bandwidth * cell / self.bandwidth - 1e-9)
         while np.prod((high - low) / cell * parts) > _FLOORED_NODES and parts.max() > 1:
             parts = np.ceil(parts * 0.75 - 0.5)
@@ -217,7 +214,7 @@ class FlooredDensity(GridDensity):
             # Two Gaussians make a Gaussian, so the second smoothing comes out of the first.
             kernel, narrow = GAUSSIAN, np.minimum(cell, self.bandwidth)
             first = np.maximum(np.sqrt(self.bandwidth**2 - narrow**2), cell / 100)
-            profiles = [Profile(GAUSSIAN.pdf, width, self._reach) for width in first]
+            profiles = [Profile(GAUSSIAN.pdf, width, self.reach) for width in first]
             values = self.sources.spread([grid.axis(a) for a in range(len(cell))], profiles)
         ids = np.flatnonzero(values > 0)
         return GridDensity(grid, ids, values.ravel()[ids], kernel, narrow, self.precision)

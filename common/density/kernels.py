@@ -95,14 +95,21 @@ class Kernel:
 
     def sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         if self.power is None:
-            return rng.standard_normal(shape)
-        # The median of 2·power + 1 uniform draws has this beta distribution.
-        draws = list(rng.random((2 * self.power + 1, *shape)))
-        for last in range(2 * self.power, self.power - 1, -1):
-            for i in range(last):
-                pair = draws[i : i + 2]
-                draws[i : i + 2] = np.minimum(*pair), np.maximum(*pair)
-        return (draws[self.power] - 0.5) * (2 * self.radius)
+            # Box and Muller's method vectorises, and so beats numpy's own.
+            pairs = (math.prod(shape) + 1) // 2
+            lengths = np.sqrt(-2 * np.log(1 - rng.random(pairs)))
+            angles = np.float32(2 * np.pi) * rng.random(pairs, np.float32)
+            draws = np.empty((2, pairs))
+            np.multiply(lengths, np.cos(angles), out=draws[0])
+            np.multiply(lengths, np.sin(angles), out=draws[1])
+            return draws.ravel()[: math.prod(shape)].reshape(shape)
+        if self.power == 0:
+            return rng.uniform(-self.radius, self.radius, shape)
+        # Ulrich's method for symmetric beta distributions (1984). Single precision resolves a
+        # ten-millionth of the bandwidth, and its functions vectorise.
+        lengths, turns = rng.random((2, *shape), np.float32)
+        lengths = np.sqrt(1 - lengths ** np.float32(1 / (self.power + 0.5)))
+        return np.multiply(lengths * np.cos(np.float32(np.pi) * turns), self.radius, dtype=float)
 
 
 def _beta_integral(power: int) -> float:

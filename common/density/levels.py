@@ -45,7 +45,7 @@ def level(density: Density, shares: Floats) -> Floats:
     if density.dimensions in _GRID_NODES:
         count, (low, high) = _GRID_NODES[density.dimensions], density.extent()
         axes = low[:, None] + np.outer(high - low, (np.arange(count) + 0.5) / count)
-        values, cell = density.on_grid(list(axes)), np.prod((high - low) / count)
+        values, cell = density.on_grid(list(axes)), float(np.prod((high - low) / count))
         heights, masses = _enclosed(values, cell)
         coarse = _enclosed(values[(slice(None, None, 2),) * values.ndim], cell * 2**values.ndim)
         disagreement = np.abs(np.interp(-coarse[0], -heights, masses) - coarse[1]).max()

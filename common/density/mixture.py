@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from dkde.common.arrays import Floats
-from dkde.common.density.density import NO_MASS, Density, Footprint
+from dkde.common.density.density import NO_MASS, Density
 from dkde.common.errors import DataError
 
 
@@ -17,20 +17,6 @@ class Mixture(Density):
         given = np.asarray(shares, np.float64)
         self.parts = [part for part, share in zip(parts, given, strict=True) if share > 0]
         self.shares = given[given > 0] / given.sum()
-
-    @classmethod
-    def given(cls, cases: Sequence[tuple[Density, Mapping[int, float]]], logs: Floats) -> Density:
-        """The conditionals of several cases, mixed by the logarithms of their likelihoods."""
-        parts, kept = [], []
-        for (part, given), log in zip(cases, logs, strict=True):
-            # A part's marginal may be blurred a little beyond where the part has any mass.
-            with suppress(DataError):
-                if log > -np.inf and log >= logs.max() - 700:
-                    parts.append(part.conditional(given))
-                    kept.append(log)
-        if not parts:
-            raise DataError(NO_MASS)
-        return cls(parts, np.exp(np.subtract(kept, max(kept)))) if len(parts) > 1 else parts[0]
 
     @property
     def dimensions(self) -> int:
@@ -64,17 +50,20 @@ class Mixture(Density):
 
     def conditional(self, given: Mapping[int, float]) -> Density:
         point = np.array([list(given.values())], np.float64)
-        logs = [part.marginal(list(given)).logpdf(point)[0] for part in self.parts]
-        return Mixture.given([(part, given) for part in self.parts], np.log(self.shares) + logs)
+        parts, logs = [], []
+        for part, share in zip(self.parts, self.shares, strict=True):
+            with suppress(DataError):
+                log = np.log(share) + part.marginal(list(given)).logpdf(point)[0]
+                if log > -np.inf:
+                    parts.append(part.conditional(given))
+                    logs.append(log)
+        if not parts:
+            raise DataError(NO_MASS)
+        return Mixture(parts, np.exp(np.subtract(logs, max(logs))))
 
     def extent(self) -> tuple[Floats, Floats]:
         lows, highs = zip(*(part.extent() for part in self.parts), strict=True)
         return np.min(lows, axis=0), np.max(highs, axis=0)
-
-    def footprint(self) -> Footprint:
-        lows, highs, kernels, widths = zip(*(part.footprint() for part in self.parts), strict=True)
-        kernel = max(kernels, key=lambda kernel: kernel.radius)
-        return Footprint(np.min(lows, 0), np.max(highs, 0), kernel, np.max(widths, 0))
 
     def _average(self, query: Callable[[Density], Floats]) -> Floats:
         total = self.shares[0] * query(self.parts[0])

@@ -43,7 +43,7 @@ def box_mass(
 
 def _rectangles(starts: Floats, ends: Floats, correlation: float) -> Floats:
     masses = _quadrants(ends[0], ends[1], correlation)
-    for x, y, sign in (starts[0], ends[1], -1), (ends[0], starts[1], -1), (*starts, 1):
+    for x, y, sign in (starts[0], ends[1], -1), (ends[0], starts[1], -1), (starts[0], starts[1], 1):
         if x[0] > -np.inf and y[0] > -np.inf:
             masses += sign * _quadrants(x, y, correlation)
     return masses

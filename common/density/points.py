@@ -1,22 +1,21 @@
 """The density of weighted points, from which every other density is made."""
 
+import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from dkde.common.arrays import Floats, Integers
-from dkde.common.compiled import compiled
-from dkde.common.density.density import NO_MASS, Density, Footprint
+from dkde.common.arrays import Floats
+from dkde.common.density.density import NO_MASS, Density
 from dkde.common.density.kernels import Kernel
+from dkde.common.density.mixture import log_add
+from dkde.common.density.sampling import Sampler
 from dkde.common.density.sources import Profile, Sources
 from dkde.common.density.splines import Tabulated, look_up
 from dkde.common.density.sums import WORTH_SORTING, Blocks
 from dkde.common.density.tables import Tabulator
 from dkde.common.errors import DataError
-from dkde.common.threads import parallel_map, slices
-
-_TASK_DRAWS = 2**15
 
 
 class PointDensity(Density):
@@ -34,7 +33,7 @@ class PointDensity(Density):
         bandwidth: Floats,
         precision: float = 0.0,
     ) -> None:
-        sources = Sources.scattered(np.asarray(points, np.float64), as_shares(weights))
+        sources = Sources.scattered(np.asarray(points, np.float64), _as_shares(weights))
         self._set_up(sources, kernel, bandwidth, precision)
 
     def _set_up(
@@ -60,7 +59,12 @@ class PointDensity(Density):
         return self._summed_logpdf(points)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
-        profiles = [Profile(self.kernel.pdf, width, self._reach) for width in self.bandwidth]
+        if self.sources.is_scattered and self._pdf_tables.tables(math.prod(map(len, axes))):
+            return super().on_grid(axes)
+        return self._spread(axes)
+
+    def _spread(self, axes: Sequence[Floats]) -> Floats:
+        profiles = [Profile(self.kernel.pdf, width, self.reach) for width in self.bandwidth]
         ascending = [np.sort(axis) for axis in axes]
         values = self.sources.spread(ascending, profiles)
         values /= self.bandwidth.prod()
@@ -74,47 +78,50 @@ class PointDensity(Density):
         return np.minimum(values, 1, out=values)
 
     def probability(self, low: Floats, high: Floats) -> float:
+        return min(self.positive().mass(list(np.column_stack([low, high])[:, None])), 1.0)
+
+    def mass(self, intervals: Sequence[Floats]) -> float:
+        """The integral over some intervals of each axis, which are given as (k, 2)."""
         masses = self.sources.weights
         for a, (levels, width) in enumerate(zip(self.sources.levels, self.bandwidth, strict=True)):
-            within = self.kernel.mass((low[a] - levels) / width, (high[a] - levels) / width)
+            ends = (((low - levels) / width, (high - levels) / width) for low, high in intervals[a])
+            within = reduce(np.add, (self.kernel.mass(*pair) for pair in ends))
             masses = masses * within[self.sources.codes[a]]
-        return min(float(masses.sum()), 1.0)
+        return float(masses.sum())
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        out, choices = np.empty((count, self.dimensions)), self._choices
-        parts = slices(count, _TASK_DRAWS)
-
-        def draw(task: tuple[slice, int]) -> None:
-            draws, own = out[task[0]], np.random.Generator(np.random.SFC64(task[1]))
-            noise = self.kernel.sample(draws.shape, own)
-            _place(*choices, self.bandwidth.copy(), own.random(len(draws)), noise, draws)
-
-        list(parallel_map(draw, zip(parts, rng.integers(2**63, size=len(parts)), strict=True)))
-        return out
+        return self._sampler.draw(count, rng)
 
     def marginal(self, axes: Sequence[int]) -> Density:
         return self._reduced(list(axes), self.sources.weights)
 
     def conditional(self, given: Mapping[int, float]) -> Density:
-        with np.errstate(divide="ignore"):
-            logs = np.log(self.sources.weights) + self._log_kernels(given)
+        return self.given_any({a: np.array([value], np.float64) for a, value in given.items()})
+
+    def given_any(self, values: Mapping[int, Floats]) -> Density:
+        """The density of the other axes, given that each of these has one of its values."""
+        logs = self.log_terms(values)
         if logs.max() == -np.inf:
             raise DataError(NO_MASS)
-        return self._reduced(self.other_axes(given), np.exp(logs - logs.max()))
+        weights = np.copysign(np.exp(logs - logs.max()), self.sources.weights)
+        return self._reduced(self.other_axes(values), weights)
+
+    @np.errstate(divide="ignore")
+    def log_terms(self, values: Mapping[int, Floats]) -> Floats:
+        """For each source, log |w| Π Σ K((x − s)/h)/h over the given axes and their values x."""
+        logs = np.log(np.abs(self.sources.weights))
+        for a, places in values.items():
+            levels, width = self.sources.levels[a], self.bandwidth[a]
+            kernels = reduce(log_add, (self.kernel.logpdf((x - levels) / width) for x in places))
+            logs += (kernels - np.log(width))[self.sources.codes[a]]
+        return logs
 
     def extent(self) -> tuple[Floats, Floats]:
-        return self.footprint().widened(self.kernel.margin)
+        return self._widened(self.kernel.margin)
 
-    def footprint(self) -> Footprint:
-        return Footprint(*self.sources.box, self.kernel, self.bandwidth)
-
-    def _log_kernels(self, given: Mapping[int, float]) -> Floats:
-        """The logarithm of each source's kernel on the given axes."""
-        logs = np.zeros(len(self.sources.weights))
-        for a, value in given.items():
-            u = (value - self.sources.levels[a]) / self.bandwidth[a]
-            logs += (self.kernel.logpdf(u) - np.log(self.bandwidth[a]))[self.sources.codes[a]]
-        return logs
+    def _widened(self, bandwidths: float) -> tuple[Floats, Floats]:
+        (low, high), margin = self.sources.box, bandwidths * self.bandwidth
+        return low - margin, high + margin
 
     def _reduced(self, axes: list[int], weights: Floats) -> Density:
         """The density of some axes under other weights."""
@@ -143,7 +150,7 @@ class PointDensity(Density):
         return self._blocks(len(points)).cdf(points)
 
     @property
-    def _reach(self) -> float:
+    def reach(self) -> float:
         """Where the kernel may be cut off."""
         if self.kernel.power is None and self.precision:
             return float(np.clip(np.sqrt(2 * np.log(1000 / min(self.precision, 1))), 6.5, 8))
@@ -151,7 +158,7 @@ class PointDensity(Density):
 
     @property
     def _table_reach(self) -> float:
-        return self._reach
+        return self.reach
 
     @cached_property
     def _tabulator(self) -> Tabulator:
@@ -168,30 +175,13 @@ class PointDensity(Density):
         return self._tabulator.cdf()
 
     @cached_property
-    def _choices(self) -> tuple[Floats, Integers]:
-        """Each source's cumulated weight and place, and where a search among them may start."""
-        ends = self.sources.weights.cumsum()
-        ends /= ends[-1]
-        guide = ends.searchsorted(np.arange(2 * len(ends) + 1) / (2 * len(ends)), "right")
-        return np.ascontiguousarray(np.column_stack([ends, self.sources.columns.T])), guide
+    def _sampler(self) -> Sampler:
+        density = self.positive()
+        return Sampler(density.sources, density.kernel, density.bandwidth)
 
 
-def as_shares(weights: Floats) -> Floats:
+def _as_shares(weights: Floats) -> Floats:
     """Weights of any scale, with a sum of 1."""
     weights = np.asarray(weights, np.float64)
     weights = weights / weights.max()
     return weights / weights.sum()
-
-
-@compiled()
-def _place(
-    sources: Floats, guide: Integers, bandwidth: Floats, shares: Floats, noise: Floats, out: Floats
-) -> None:
-    """Add each row of noise to the source whose cumulated weight first passes the row's share."""
-    for i in range(len(shares)):
-        source = guide[int(shares[i] * (len(guide) - 1))]
-        while source < len(sources) and sources[source, 0] <= shares[i]:
-            source += 1
-        source = min(source, len(sources) - 1)
-        for a in range(len(bandwidth)):
-            out[i, a] = sources[source, a + 1] + bandwidth[a] * noise[i, a]

@@ -62,6 +62,11 @@ class Sources:
     def box(self) -> tuple[Floats, Floats]:
         return np.array([a.min() for a in self.levels]), np.array([a.max() for a in self.levels])
 
+    @property
+    def is_scattered(self) -> bool:
+        """Whether there are many sources, none of which share a level."""
+        return len(self.levels) > 1 and min(map(len, self.levels)) == len(self.weights) > 4096
+
     def moved(self, origin: Floats) -> "Sources":
         """The same sources, measured from `origin`."""
         levels = [levels - origin[a] for a, levels in enumerate(self.levels)]
@@ -95,8 +100,8 @@ class Sources:
                 rows.append([starts, stops, held + width * np.arange(len(levels)) - firsts])
                 held += len(bands[-1])
             _spread(
-                np.require(self.codes, np.int64, "CW"),
-                np.require(self.weights, np.float64, "CW"),
+                np.require(self.codes, np.int64, ["C", "W"]),
+                np.require(self.weights, np.float64, ["C", "W"]),
                 np.cumsum([0, *map(len, self.levels)]),
                 np.concatenate(rows, axis=1),
                 np.concatenate(bands) if len(bands) > 1 else bands[0],

@@ -2,19 +2,26 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 
 from dkde.common.arrays import Floats
 from dkde.common.compiled import compiled
 from dkde.common.density.density import frozen
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import CORES, parallel_map, slices
 
 Function = Callable[[Floats], Floats]
 
+# The four pieces of the cubic B-spline, in columns, from the highest power down.
+_BASIS = (np.array([[-1, 3, -3, 1], [3, -6, 3, 0], [-3, 0, 3, 0], [1, 4, 1, 0]]) / 6).tolist()
 _TASK_POINTS = 2**16
-# Rough times in seconds. They decide only when a table is built.
-_CALL, _POINT = 1e-4, 2e-6
+# Times are rough. They decide only when a table is built.
+_SECONDS_A_CALL = 1e-4
 
 
 class Table:
@@ -37,32 +44,30 @@ class Table:
         self._frame = np.stack([origin, 1 / step, low, high, coefficients.shape], axis=1)
         self._least = least
 
-    @property
-    def peak(self) -> float:
-        return float(self._coefficients.max())
-
     def look_up(self, points: Floats) -> tuple[Floats, int]:
         """The values, and how many of them are NaN because the table does not answer there."""
         table, points = (self._coefficients, self._frame, self._least), frozen(points)
         out = np.empty(len(points))
         if len(points) <= _TASK_POINTS:
             return out, _look_up(*table, points, out)
-        parts = slices(len(points), max(_TASK_POINTS, len(points) // 8 + 1))
+        parts = slices(len(points), max(_TASK_POINTS, len(points) // (2 * CORES) + 1))
         return out, sum(parallel_map(lambda part: _look_up(*table, points[part], out[part]), parts))
 
 
 class Tabulated:
     """A function that is computed directly until that has cost as much as tables of it would."""
 
-    def __init__(self, build: Callable[[], Sequence[Table]], seconds: float) -> None:
-        self._build, self._unpaid = build, seconds
+    def __init__(
+        self, build: Callable[[], Sequence[Table]], seconds: float, seconds_a_point: float = 2e-6
+    ) -> None:
+        self._build, self._unpaid, self._seconds_a_point = build, seconds, seconds_a_point
         self._tables: Sequence[Table] | None = None
         self._building = threading.Lock()
 
     def tables(self, count: int) -> Sequence[Table]:
         """The tables, if there are any once `count` more points are asked for."""
         if self._tables is None:
-            self._unpaid -= _CALL + _POINT * count
+            self._unpaid -= _SECONDS_A_CALL + self._seconds_a_point * count
             # A thread of the pool must not wait for a builder, which may be waiting for the pool.
             if self._unpaid <= 0 and self._building.acquire(blocking=False):
                 try:
@@ -83,59 +88,84 @@ def look_up(tables: Sequence[Table], points: Floats, otherwise: Function) -> Flo
     return values
 
 
-@compiled(fastmath={"contract"})
-def _basis(t: float) -> tuple[float, float, float, float]:
-    s = 1 - t
-    return (
-        s * s * s * (1 / 6),
-        t * t * (t / 2 - 1) + 2 / 3,
-        s * s * (s / 2 - 1) + 2 / 3,
-        t * t * t * (1 / 6),
-    )
+def sharpened(values: Floats, axis: int, by: float = 1 / 6) -> Floats:
+    """Take out of `values`, in place, the blur that a spline adds along one axis."""
+    along = np.moveaxis(values, axis, 0)
+    along[1:-1] -= by * np.diff(along, 2, axis=0)
+    return values
 
 
-@compiled(fastmath={"contract"})
-def _dot(values: Floats, at: int, basis: tuple[float, float, float, float]) -> float:
-    first = values[np.uint64(at)] * basis[0] + values[np.uint64(at + 1)] * basis[1]
-    return first + values[np.uint64(at + 2)] * basis[2] + values[np.uint64(at + 3)] * basis[3]
+@intrinsic  # type: ignore[untyped-decorator]
+def _patch(_: Any, values: Any, corner: Any, strides: Any, fractions: Any) -> Any:
+    """The spline over the 4ᵈ coefficients from `corner`, with the last axis's four in one vector.
+
+    numba would take them one by one, at twice the time.
+    """
+
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        four, fast = ir.VectorType(ir.DoubleType(), 4), ["contract"]
+        data = context.make_array(values)(context, code, arguments[0]).data
+        steps, places = (cgutils.unpack_tuple(code, each) for each in arguments[2:])
+
+        def lanes(vector: Any, *order: int) -> Any:
+            return code.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), 4)([*order]))
+
+        def basis(t: Any) -> Any:
+            t = lanes(code.insert_element(four(None), t, ir.IntType(32)(0)), 0, 0, 0, 0)
+            value, *rest = (four(row) for row in _BASIS)
+            for row in rest:
+                value = code.fadd(code.fmul(value, t, flags=fast), row, flags=fast)
+            return value
+
+        def line(at: Any, axis: int) -> Any:
+            if axis == len(steps):
+                return code.load(code.bitcast(code.gep(data, [at]), four.as_pointer()), align=8)
+            terms = []
+            for i in range(4):
+                terms.append(
+                    code.fmul(line(at, axis + 1), lanes(bases[axis], i, i, i, i), flags=fast)
+                )
+                at = code.add(at, steps[axis])
+            return reduce(partial(code.fadd, flags=fast), terms)
+
+        bases = [basis(t) for t in places]
+        total = code.fmul(line(arguments[1], 0), bases[-1])
+        for order in (2, 3, 0, 1), (1, 0, 3, 2):
+            total = code.fadd(total, lanes(total, *order))
+        return code.extract_element(total, ir.IntType(32)(0))
+
+    return types.float64(values, corner, strides, fractions), generate
 
 
 @compiled(fastmath={"contract"})
 def _look_up(values: Floats, frame: Floats, least: float, points: Floats, out: Floats) -> int:
     """Locate a batch of points and then read their coefficients, so that the reads overlap."""
     dimensions, missing, batch = len(frame), 0, min(len(points), 256) + 1
-    corners, fractions = np.empty(batch, np.int64), np.empty((dimensions, batch))
+    corners, t = np.empty(batch, np.int64), np.empty((dimensions, batch))
     line = int(frame[-1, 4])
     plane = line * int(frame[dimensions // 2, 4])
     for first in range(0, len(points), batch):
         count = min(batch, len(points) - first)
-        for i in range(count):
-            corners[i], out[np.uint64(first + i)] = 0, 0.0
         for a in range(dimensions):
             origin, scale, low, high = frame[a, 0], frame[a, 1], frame[a, 2], frame[a, 3]
             size, end = int(frame[a, 4]), frame[a, 4] - 3.000001
             for i in range(count):
-                x = points[np.uint64(first + i), a]
-                t = (x - origin) * scale - 1
-                t = t if t > 0 else 0.0
-                t = t if t < end else end
-                whole = np.floor(t)
-                corners[i] = corners[i] * size + int(whole)
-                fractions[a, i] = t - whole if (low <= x) & (x <= high) else np.nan
+                t[a, i] = points[np.uint64(first + i), a]
+            for i in range(count):
+                x = t[a, i]
+                place = (x - origin) * scale - 1
+                place = place if place > 0 else 0.0
+                place = place if place < end else end
+                corners[i] = (corners[i] * size if a else 0) + int(place)
+                t[a, i] = place - np.floor(place) if (low <= x) & (x <= high) else np.nan
         for i in range(count):
-            at, along = corners[i], _basis(fractions[dimensions - 1, i])
             if dimensions == 1:
-                value = _dot(values, at, along)
+                t[0, i] = _patch(values, corners[i], (), (t[0, i],))
             elif dimensions == 2:
-                b0, b1, b2, b3 = _basis(fractions[0, i])
-                value = b0 * _dot(values, at, along) + b1 * _dot(values, at + line, along)
-                value += b2 * _dot(values, at + 2 * line, along)
-                value += b3 * _dot(values, at + 3 * line, along)
+                t[0, i] = _patch(values, corners[i], (line,), (t[0, i], t[1, i]))
             else:
-                value, across = 0.0, _basis(fractions[1, i])
-                for j, outer in enumerate(_basis(fractions[0, i])):
-                    for k, inner in enumerate(across):
-                        value += outer * inner * _dot(values, at + j * plane + k * line, along)
-            missing += value != value
-            out[np.uint64(first + i)] = least if value < least else value
+                t[0, i] = _patch(values, corners[i], (plane, line), (t[0, i], t[1, i], t[2, i]))
+        for i in range(count):
+            missing += np.isnan(t[0, i])
+            out[np.uint64(first + i)] = least if t[0, i] < least else t[0, i]
     return missing

@@ -23,7 +23,9 @@ WORTH_SORTING = 500
 _LANES = 32  # what one turn of a vectorised loop takes
 _TILE = 32  # queries that visit a block while it is in the cache
 _TASK_PAIRS = 2**23
-_TAYLOR = tuple(math.log(2) ** k / math.factorial(k) for k in range(10, -1, -1))
+# 2ˣ between −½ and ½: the polynomial through Chebyshev's nodes, highest power first.
+_NODES = np.cos(np.pi * np.arange(1, 18, 2) / 18) / 2
+_POWERS = tuple(np.linalg.solve(np.vander(_NODES), 2**_NODES).tolist())
 
 
 def log_kernel_sums(
@@ -50,19 +52,18 @@ class Blocks:
         size = _LANES * math.ceil(count / 2**depth / _LANES)
         # Weightless copies fill the blocks.
         slots = np.arange(size * (2**depth if sort else math.ceil(count / size)))
-        columns = np.asarray(columns, np.float64)
-        columns = np.concatenate([columns, columns[:, slots[count:] % count]], axis=1)
         if sort:
-            slots = _neighbours_together(columns, self._bandwidth, depth)
-            columns = columns.take(slots, axis=1)
-        self._columns = np.ascontiguousarray(columns).reshape(len(columns), -1, size)
+            slots = _neighbours_together(_cycled(columns, len(slots)), self._bandwidth, depth)
+        self._columns = _aligned((len(columns), len(slots) // size, size))
+        for source, target in zip(columns, self._columns, strict=True):
+            np.asarray(source, np.float64).take(slots, mode="wrap", out=target.reshape(-1))
         self._low, self._high = self._columns.min(axis=2), self._columns.max(axis=2)
         self._unit = float(weights.max())
         padded = np.concatenate([weights / self._unit, np.zeros(len(slots) - count)])
         self._weights = padded[slots].reshape(-1, size)
         self._totals = self._weights.sum(axis=1)
         with np.errstate(divide="ignore"):
-            self._costs = np.abs(np.log2(self._weights))
+            self._costs = np.abs(np.log2(self._weights), out=_aligned(self._weights.shape))
             self._block_costs = -np.log2(self._totals)
 
     def log_sums(self, points: Floats, precision: float = 0.0) -> Floats:
@@ -70,14 +71,15 @@ class Blocks:
         kernel, boxes = self._kernel, (self._low, self._high)
 
         def sums(points: Floats) -> Floats:
-            out = np.zeros(len(points))
+            out, work = np.zeros(len(points)), _aligned(self._weights.shape[1:])
             if kernel.power is None:
                 scale = math.sqrt(0.5 / math.log(2)) / self._bandwidth
                 costs, share = (self._costs, self._block_costs), max(precision, EXACT)
-                _gaussian_sums(self._columns, *costs, *boxes, scale, share, points, out)
+                _gaussian_sums(self._columns, *costs, *boxes, scale, share, points, work, out)
                 return out
             scale = 1 / (kernel.radius * self._bandwidth)
-            _compact_sums(self._columns, self._weights, *boxes, scale, kernel.power, points, out)
+            sources = self._columns, self._weights
+            _compact_sums(*sources, *boxes, scale, kernel.power, points, work, out)
             with np.errstate(divide="ignore"):
                 return np.log(out)
 
@@ -97,21 +99,30 @@ class Blocks:
         return self._in_tasks(sums, points) * self._unit
 
     def _in_tasks(self, function: Callable[[Floats], Floats], points: Floats) -> Floats:
-        size = _TILE * max(1, _TASK_PAIRS // (_TILE * self._weights.size))
+        size = _TILE * max(1, _TASK_PAIRS // (_TILE * self._weights.size), len(points) // 1024)
         if len(points) <= size:
             return function(frozen(points))
         order = np.arange(len(points))
         if self._columns.size > 2**18:
             # The sources outgrow the cache, so the queries of a tile should want the same blocks.
             depth = int(math.log2(len(points) / _TILE)) + 1
-            order = np.arange(-(-len(points) >> depth) << depth)
-            columns = np.nan_to_num(points[order % len(points)].T, posinf=0, neginf=0)
+            columns = _cycled(points.T, math.ceil(len(points) / 2**depth) * 2**depth)
             order = _neighbours_together(columns, self._bandwidth, depth)
             order = order[order < len(points)]
         tasks = (frozen(points[order[part]]) for part in slices(len(points), size))
         out = np.empty(len(points))
         out[order] = np.concatenate(list(parallel_map(function, tasks)))
         return out
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    room = np.empty(math.prod(shape) + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
+def _cycled(columns: Floats, count: int) -> Floats:
+    return np.stack([np.resize(column, count) for column in columns])
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -132,12 +143,10 @@ def _neighbours_together(columns: Floats, bandwidth: Floats, depth: int) -> Inte
 
 @compiled(fastmath={"contract"})
 def _exp2(x: float) -> float:
-    """2ˣ to 3e-13, without the library call that would stop a loop from vectorising."""
+    """2ˣ for x < 1024, to 1e-12. The library's would stop a loop from vectorising."""
     x = x if x > -1000.0 else -1000.0
-    x = x if x < 1000.0 else 1000.0
-    whole = np.floor(x + 0.5)
-    value = 0.0
-    for coefficient in _TAYLOR:
+    whole, value = np.rint(x), _POWERS[0]
+    for coefficient in _POWERS[1:]:
         value = value * (x - whole) + coefficient
     # Adding 2⁵² leaves a whole number in the lowest bits, from where it shifts into the exponent.
     bits = np.float64(whole + (2.0**52 + 1023)).view(np.int64)
@@ -175,10 +184,10 @@ def _block_sum(
 @compiled(fastmath=REORDER)
 def _last_cost(bounds: Floats, allowed: float) -> float:
     """A cost such that the terms which cost more add up to less than one that costs `allowed`."""
-    for extra in range(2, 40, 2):
+    for extra in range(3, 40, 3):
         rest = 0.0
         for b in range(len(bounds)):
-            rest += _exp2(allowed - bounds[b]) if bounds[b] > allowed + extra else 0.0
+            rest += _exp2(allowed - bounds[b] if bounds[b] > allowed + extra else -np.inf)
         if rest <= 1:
             return allowed + extra
     return allowed + 40
@@ -194,11 +203,12 @@ def _gaussian_sums(
     scale: Floats,
     share: float,
     points: Floats,
+    work: Floats,
     out: Floats,
 ) -> None:
     """Sum the nearest blocks, then as many more as keep the rest below `share` of that sum."""
-    dimensions, blocks, size = columns.shape
-    work, bounds = np.empty(size), np.empty((_TILE, blocks))
+    dimensions, blocks, _ = columns.shape
+    bounds = np.empty((_TILE, blocks))
     least, total, done, wanted = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
     for first in range(0, len(points), _TILE):
         tile = min(_TILE, len(points) - first)
@@ -241,10 +251,11 @@ def _compact_sums(
     scale: Floats,
     power: int,
     points: Floats,
+    work: Floats,
     out: Floats,
 ) -> None:
     dimensions, blocks, size = columns.shape
-    work, near = np.empty(size), np.empty((_TILE, blocks), np.bool_)
+    near = np.empty((_TILE, blocks), np.bool_)
     for first in range(0, len(points), _TILE):
         tile = min(_TILE, len(points) - first)
         for q in range(tile):

@@ -6,17 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats
 from dkde.common.density.kernels import GAUSSIAN, Kernel
 from dkde.common.density.sources import Profile, Sources
-from dkde.common.density.splines import Function, Table, Tabulated
+from dkde.common.density.splines import Function, Table, Tabulated, sharpened
 
 # Coefficients in the table of a density's bulk (128 MB). Each further table may have an eighth.
 _NODES = 2**24
 _FURTHER_TABLES = 4
 _PAD = 5  # nodes beyond the kernels' reach, so that a table ends flat
-_SECONDS_A_NODE = 3e-8
+# Rough times, of a table's node and of one point's direct sum.
+_SECONDS_A_NODE, _SECONDS_A_SUM, _SECONDS_A_SOURCE = 3e-8, 1.5e-6, 2e-11
+_SECONDS_AT_MOST = 5
+_RELATIVE_ERROR = 0.01
 # Where along the cumulated weights the sources are probed, to find their bulk.
 _SHARES = (np.arange(4096) + 0.5) / 4096
 
@@ -30,7 +34,16 @@ class _Window:
     step: Floats
     axes: list[Floats]
     # Whether the first and the last node of each axis lie beyond the reach of every source.
-    clear: tuple[Floats, Floats]
+    clear: tuple[NDArray[np.bool_], NDArray[np.bool_]]
+
+    def binned(self, beyond: float) -> Sources:
+        """The sources' spline weights on these nodes, and on so many more on every side."""
+        more = math.ceil(beyond)
+        pairs = zip(self.axes, self.step, strict=True)
+        axes = [np.arange(-more, len(axis) + more) * step for axis, step in pairs]
+        weights = self.sources.spread(axes, [Profile(_spline, step, 2) for step in self.step])
+        occupied = np.nonzero(weights)
+        return Sources(axes, np.stack(occupied), weights[occupied])
 
     def table(self, coefficients: Floats, least: float = 0.0) -> Table:
         low = self.origin + 2 * self.step
@@ -55,9 +68,15 @@ class Tabulator:
 
     def pdf(self) -> Tabulated:
         if self.kernel.power is None:
-            return self._lazily(self._gaussian, self._gaussian_step)
+            return self._lazily(self._gaussian, self._gaussian_step, True, self._spreading(1, 2))
         # No spline follows the jumps of the uniform kernel.
-        return self._lazily(self._compact, 1 / 8, possible=self.kernel.power > 0)
+        seconds = self._spreading(1 / 8, self.reach)
+        return self._lazily(self._compact, 1 / 8, self.kernel.power > 0, seconds)
+
+    def relative_pdf(self) -> Tabulated:
+        """For the logarithm of a compact kernel's density."""
+        build = partial(self._compact, relative=True)
+        return self._lazily(build, 1 / 16, possible=bool(self.kernel.power))
 
     def cdf(self) -> Tabulated:
         dimensions, power = len(self.bandwidth), self.kernel.power
@@ -65,62 +84,84 @@ class Tabulator:
         step = self._gaussian_step if power is None else 2 * share**0.5 if power else 10 * share
         # One axis can afford steps so fine that quantiles do not notice the table.
         step = min(step, 1 / 64 if dimensions == 1 else 0.3)
-        return self._lazily(self._cumulative, step, possible=power != 0 or step > 1e-3)
+        return self._lazily(self._cumulative, step, step > 1e-3, self._spreading(step, self.reach))
 
     def far_logpdf(self, logpdf: Function) -> Tabulated:
         """For the empty regions where the density underflows."""
         build = partial(self._logarithms, logpdf)
         possible = self.kernel.power is None and len(self.bandwidth) <= 2
-        return self._lazily(build, 0.3, possible, effort=40)
+        nodes = min(self._nodes(*self.sources.box, 0.3), _NODES // 4)
+        return self._lazily(build, 0.3, possible, nodes * _SECONDS_A_SUM / 2)
 
     @property
     def _gaussian_step(self) -> float:
-        # A spline with these coefficients errs by step⁴/240 of a lone kernel's peak on each axis.
-        return min((200 * self.precision / len(self.bandwidth)) ** 0.25, 0.3)
+        # Each spline errs by step⁴/240 of a lone kernel's peak on each axis.
+        splines = len(self.bandwidth) * (1 + self.sources.is_scattered)
+        return min((200 * self.precision / splines) ** 0.25, 0.3)
 
     def _lazily(
         self,
         build: Callable[[float], list[Table]],
         step: float,
         possible: bool = True,
-        effort: float = 1,
+        extra_seconds: float = 0.0,
     ) -> Tabulated:
         if not (possible and self.precision and len(self.bandwidth) <= 3):
             return Tabulated(tuple, 0)
-        nodes = min(self._nodes(*self.sources.box, step), _NODES)
-        return Tabulated(partial(build, step), nodes * _SECONDS_A_NODE * effort)
+        seconds = min(self._nodes(*self.sources.box, step), _NODES) * _SECONDS_A_NODE
+        a_point = _SECONDS_A_SUM + _SECONDS_A_SOURCE * len(self.sources.weights)
+        return Tabulated(partial(build, step), seconds + extra_seconds, a_point)
+
+    def _spreading(self, step: float, reach: float) -> float:
+        """The seconds that it takes to add sources to a table one by one, where that is needed."""
+        if not (self.sources.is_scattered and step and len(self.bandwidth) <= 3):
+            return 0.0
+        nodes = (2 * reach / step + 1) ** len(self.bandwidth)
+        return (1e-6 + 2e-10 * nodes) * len(self.sources.weights)
 
     def _gaussian(self, step: float) -> list[Table]:
-        # The spline adds a variance of step²/3 and a fourth cumulant of −step⁴/30, so its
+        # A spline adds a variance of step²/3 and a fourth cumulant of −step⁴/30, so the
         # coefficients have that much less. They stay positive, which keeps the tails accurate.
-        narrower = math.sqrt(1 - step**2 / 3)
+        splines = 1 + self.sources.is_scattered
+        narrower = math.sqrt(1 - splines * step**2 / 3)
 
         def coefficient(u: Floats) -> Floats:
-            hermite = (u * u - 3) ** 2 - 6
-            return GAUSSIAN.pdf(u) * (1 + (step / narrower) ** 4 / 720 * hermite)
+            hermite = (np.minimum(u * u, 1e4) - 3) ** 2 - 6
+            return GAUSSIAN.pdf(u) * (1 + splines * (step / narrower) ** 4 / 720 * hermite)
 
-        widths = self.bandwidth * narrower
+        widths, tables = self.bandwidth * narrower, []
         profiles = [Profile(coefficient, width, self.reach) for width in widths]
-        return [
-            window.table(window.sources.spread(window.axes, profiles) / widths.prod())
-            for window in self._windows(step)
-        ]
+        for window in self._windows(step):
+            sources = window.binned(self.reach / step) if splines > 1 else window.sources
+            values = sources.spread(window.axes, profiles)
+            values /= widths.prod()
+            tables.append(window.table(values))
+        return tables
 
-    def _compact(self, step: float) -> list[Table]:
-        """How much the kernels' kinks show depends on the data, so refine until they do not."""
+    def _compact(self, step: float, relative: bool = False) -> list[Table]:
+        """How much the kernels' kinks show depends on the data, so refine until they do not.
+
+        A `relative` table does not answer where its error may be large beside its value.
+        """
+        if self._spreading(step, self.reach) > _SECONDS_AT_MOST:
+            return []
         profiles = [Profile(self.kernel.pdf, width, self.reach) for width in self.bandwidth]
         tables, peak = [], 0.0
         for window in self._windows(step):
             values = window.sources.spread(window.axes, profiles)
-            peak = max(peak, values.max())
-            # At a kink the spline errs by 0.4 of the fourth difference at most.
-            error = sum(0.4 * np.abs(np.diff(values, 4, a)).max() for a in range(values.ndim))
-            if error > self.precision * peak:
-                return self._compact(step * np.clip(self.precision * peak / error, 0.3, 0.7))
+            errors, peak = _errors(values), max(peak, values.max())
+            doubtful = errors > _RELATIVE_ERROR * values
+            room = self.precision * peak / max(errors.max(), 1e-300)
+            if relative and step > 1 / 32 and values[doubtful].sum() > 3e-3 * values.sum():
+                room = min(room, 0.5)
+            if room < 1:
+                return self._compact(step * np.clip(room, 0.3, 0.7), relative)
             for a in range(values.ndim):
-                along = np.moveaxis(values, a, 0)
-                along[1:-1] -= np.diff(along, 2, axis=0) / 6
-            tables.append(window.table(values / self.bandwidth.prod()))
+                sharpened(values, a)
+            if relative:
+                values[doubtful] = np.nan
+            values /= self.bandwidth.prod()
+            tables.append(window.table(values))
         return tables
 
     def _cumulative(self, step: float) -> list[Table]:
@@ -173,7 +214,9 @@ class Tabulator:
                 return
             bulk = probes
             while size(low := bulk.min(axis=1), high := bulk.max(axis=1)) > nodes:
-                bulk = max((_trimmed(bulk, a) for a in np.flatnonzero(low < high)), key=np.size)
+                bulk = max(
+                    (_trimmed(bulk, a) for a in np.flatnonzero(low < high).tolist()), key=np.size
+                )
             # The probes miss thin tails, so take what room is left.
             for growth in (0.5, 0.25, 0.125, 0.06, 0.03, 0):
                 room = growth * (high - low)
@@ -183,6 +226,21 @@ class Tabulator:
             yield box
             probes = probes[:, ((box[0] > probes.T) | (box[1] < probes.T)).any(axis=1)]
             nodes = min(nodes, _NODES // 8)
+
+
+def _spline(u: Floats) -> Floats:
+    outer, inner = np.maximum(2 - np.abs(u), 0), np.maximum(1 - np.abs(u), 0)
+    return (outer * outer * outer - 4 * inner * inner * inner) / 6
+
+
+def _errors(values: Floats) -> NDArray[np.float32]:
+    """How far a spline may stray: even at a kink, by 0.4 of the fourth difference."""
+    errors = np.zeros(values.shape, np.float32)
+    for a in range(values.ndim):
+        differences = np.diff(values.astype(np.float32), 4, a)
+        np.moveaxis(errors, a, 0)[2:-2] += np.moveaxis(np.abs(differences), a, 0)
+    errors *= 0.4
+    return errors
 
 
 def _trimmed(probes: Floats, axis: int) -> Floats:

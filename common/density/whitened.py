@@ -1,6 +1,5 @@
 """A Gaussian kernel with a full bandwidth matrix."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -12,10 +11,11 @@ from dkde.common.density.kernels import GAUSSIAN
 from dkde.common.density.normal_boxes import box_mass
 from dkde.common.density.points import PointDensity
 from dkde.common.density.shear import Shear
+from dkde.common.density.splines import Table, Tabulated, look_up, sharpened
 from dkde.common.errors import DataError
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import parallel_map
 
-_GRID_POINTS = 2**20
+_TABLE_NODES = 2**24
 
 
 class Whitened(Density):
@@ -36,17 +36,13 @@ class Whitened(Density):
     def logpdf(self, points: Floats) -> Floats:
         return self.inner.logpdf(self._sheared(points))
 
-    def on_grid(self, axes: Sequence[Floats]) -> Floats:
-        shape = [len(axis) for axis in axes]
-        values = np.empty(math.prod(shape))
-        for part in slices(len(values), _GRID_POINTS):
-            indices = np.unravel_index(np.arange(part.start, part.stop), shape)
-            values[part] = self.pdf(np.stack([x[indices[a]] for a, x in enumerate(axes)], axis=1))
-        return values.reshape(shape)
-
     def cdf(self, points: Floats) -> Floats:
         if self.dimensions == 1:
             return self.inner.cdf(points - self.shear.centre)
+        values = look_up(self._cdf_tables.tables(len(points)), points, self._summed_cdf)
+        return np.minimum(values, 1, out=values)
+
+    def _summed_cdf(self, points: Floats) -> Floats:
         low = np.full(self.dimensions, -np.inf)
         return np.fromiter(parallel_map(lambda x: self.probability(low, x), points), np.float64)
 
@@ -94,6 +90,33 @@ class Whitened(Density):
         # An infinite coordinate turns the others into NaN.
         np.copyto(sheared, np.inf, where=np.isnan(sheared))
         return sheared
+
+    @cached_property
+    def _cdf_tables(self) -> Tabulated:
+        """In two dimensions, the integral of the density on a grid that resolves the kernel."""
+        if self.dimensions != 2 or not self.inner.precision:
+            return Tabulated(tuple, 0)
+        # The kernel's width along each axis when the other is held.
+        step = np.diag(np.linalg.inv(self._covariance)) ** -0.5
+        step *= min(0.5, (100 * self.inner.precision) ** 0.25)
+        margin = 6.5 * np.sqrt(np.diag(self._covariance)) + 4 * step
+        origin = self.shear.centre + self._centres.min(axis=1) - margin
+        counts = np.ceil((np.ptp(self._centres, axis=1) + 2 * margin) / step)
+        if counts.prod() > _TABLE_NODES:
+            return Tabulated(tuple, 0)
+
+        def build() -> list[Table]:
+            # A node's mass lies around it, so the sum up to a node is the cdf half a step on.
+            values = self.on_grid([origin[a] + step[a] * np.arange(counts[a]) for a in (0, 1)])
+            for a in 0, 1:
+                # That sum lacks 1/24 of the second difference, and a spline adds 1/6.
+                values = sharpened(values.cumsum(axis=a), a, 1 / 6 - 1 / 24)
+            everywhere = np.full(2, np.inf)
+            return [
+                Table(values / values[-1, -1], origin + step / 2, step, -everywhere, everywhere)
+            ]
+
+        return Tabulated(build, 1e-7 * counts.prod(), 2e-4 + 1e-7 * self._centres.shape[1])
 
     @cached_property
     def _centres(self) -> Floats:

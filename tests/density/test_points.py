@@ -88,6 +88,19 @@ def test_a_precision_is_held(dimensions, precision):
     assert_allclose(actual, np.exp(expected), atol=precision * np.exp(expected.max()))
 
 
+@pytest.mark.parametrize(("kernel", "precision"), [("gaussian", 3e-5), ("biweight", 4e-3)])
+@pytest.mark.parametrize(("kind", "dimensions"), [("rounded", 2), ("outlier", 2), ("skewed", 3)])
+def test_scattered_points_are_tabulated(kernel, precision, kind, dimensions):
+    rows, h = rows_of(kind, 5000, dimensions), np.full(dimensions, 0.5)
+    density = PointDensity(rows, np.ones(len(rows)), KERNELS[kernel], h, precision)
+    axes = [np.linspace(-1, 12, 12 // dimensions * 3)] * dimensions
+    points = np.concatenate([mesh(axes), near(rows, 200, 0.3)])
+    expected = reference_pdf(rows, points, h, kernel)
+    atol = precision * expected.max()
+    assert_allclose(in_a_crowd(density.pdf, points, 10**6), expected, atol=atol, rtol=0)
+    assert_allclose(density.on_grid(axes).ravel(), expected[:-200], atol=atol, rtol=0)
+
+
 def test_a_large_grid_of_scattered_points():
     rows, h = rows_of("skewed", 20_000, 2), np.full(2, 0.5)
     axes = [np.linspace(0, 5, 200), np.linspace(0, 4, 150)]

@@ -1,0 +1,148 @@
+"""The images of points in the walls of a box, which mirror each other without end."""
+
+import itertools
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dkde.common import limits
+from dkde.common.arrays import Floats, Integers
+from dkde.common.density.kernels import Kernel
+from dkde.common.threads import slices
+
+# Images that are held at one time, and that one point may have.
+IMAGES = 2**20
+TOO_MANY = "use bounds on fewer columns, or a smaller bandwidth"
+# A compact kernel that covers more periods than this is flat enough to be sampled in strides.
+_PERIODS = 512
+
+Ends = tuple[float, float]
+# Places that stand for some of the values of an axis: which values, where, and a number for each.
+Terms = tuple[Integers, Floats, Floats]
+
+
+class Mirrors:
+    """The walls of one axis, of which either may be infinitely far.
+
+    The kernels' centres lie between the two `centres`, and count within `reach` bandwidths.
+    """
+
+    def __init__(
+        self, walls: Ends, centres: Ends, kernel: Kernel, bandwidth: float, reach: float
+    ) -> None:
+        self.low, self.high, self._first, self._last = map(float, (*walls, *centres))
+        self.kernel, self.bandwidth, self.reach = kernel, float(bandwidth), reach
+        self._wall = self.low if math.isfinite(self.low) else self.high
+        self._period = 2 * (self.high - self.low)
+        # Each image is x + shift, or x mirrored in the wall + shift, and stands for `weight` such.
+        self._images = [(1, 0.0), (-1, 0.0)] if math.isfinite(self._wall) else [(1, 0.0)]
+        self.weight = 1
+        if math.isfinite(self._period):
+            # A Gaussian's sum over steps of 0.75 bandwidths is already its integral.
+            step = self.bandwidth * (0.75 if kernel.power is None else 2 * reach / _PERIODS)
+            self.weight = max(1, int(step / self._period))
+            stride = self.weight * self._period
+            beyond = max(self.low - self._first, self._last - self.high, 0)
+            count = int((kernel.reach * self.bandwidth + beyond) / stride) + 1
+            turns = sorted(range(-count, count + 1), key=abs)
+            self._images = [(sign, turn * stride) for turn in turns for sign in (1, -1)]
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    @property
+    def usual_images(self) -> float:
+        """Roughly how many images of a point are within reach."""
+        width = max(self._last - self._first, self.bandwidth * 1e-9)
+        return min(len(self), 1 + 2 * self.reach * self.bandwidth / width)
+
+    def holds(self, x: Floats) -> NDArray[np.bool_]:
+        low, high = max(self.low, -sys.float_info.max), min(self.high, sys.float_info.max)
+        return (low <= x) & (x <= high)
+
+    def feels(self, x: Floats, bandwidths: float | Floats) -> NDArray[np.bool_]:
+        """Whether an image of x may lie within so many bandwidths of a kernel's centre."""
+        felt, reach = np.zeros(len(x), bool), bandwidths * self.bandwidth
+        if math.isfinite(self.low):
+            felt |= x <= self.low + (self.low - self._first) + reach
+        if math.isfinite(self.high):
+            felt |= x >= self.high + (self.high - self._last) - reach
+        return felt
+
+    def images(self, x: Floats) -> Floats:
+        return np.array(list(self._reflect(x)))
+
+    def _reflect(self, x: Floats) -> Iterator[Floats]:
+        """x itself, and then its images."""
+        yield x
+        for sign, shift in self._images[1:]:
+            yield x + shift if sign > 0 else self._wall + (self._wall - x) + shift
+
+    def fold(self, x: Floats) -> Floats:
+        """The places between the walls of which x are images."""
+        beyond = np.abs(x - self._wall)
+        if math.isfinite(self._period):
+            beyond = np.abs(beyond - self._period * np.rint(beyond / self._period))
+        folded = self.low + beyond if math.isfinite(self.low) else self.high - beyond
+        return np.clip(folded, self.low, self.high)
+
+    def near(self, x: Floats, allowed: Floats) -> Iterator[Terms]:
+        """x, and its images within a squared distance of the centres, with what is left of it."""
+        first, last = self._first, self._last
+        yield np.arange(len(x)), x, allowed
+        for image in itertools.islice(self._reflect(x), 1, None):
+            gaps = np.maximum(np.maximum(first - image, image - last), 0) / self.bandwidth
+            rows = np.flatnonzero(gaps**2 <= allowed)
+            yield rows, image[rows], allowed[rows] - gaps[rows] ** 2
+
+    def cumulative(self, x: Floats, factors: Floats) -> Iterator[Terms]:
+        """The places where the unfolded cdf, times a factor, adds up to the folded one."""
+        reach = self.kernel.reach * self.bandwidth
+        first, last = self._first - reach, self._last + reach
+        top, between = x >= self.high, (self.low < x) & (x < self.high)
+        # Places above all the mass count as one. Below an upper wall alone, one is infinite.
+        above = np.full(len(x), float(self._wall == self.high < math.inf))
+        for (sign, _), place in zip(self._images, self._reflect(x), strict=True):
+            above += sign * (place > last)
+            rows = np.flatnonzero((first < place) & (place <= last) & between)
+            yield rows, place[rows], sign * self.weight * factors[rows]
+        above = np.where(between, above * self.weight, top)
+        rows = np.flatnonzero(above)
+        yield rows, np.full(len(rows), np.inf), above[rows] * factors[rows]
+
+
+def joined(terms: Iterator[Terms]) -> Terms:
+    rows, places, numbers = map(np.concatenate, zip(*terms, strict=True))
+    return rows, places, numbers
+
+
+def combinations(
+    mirrors: Sequence[Mirrors],
+    points: Floats,
+    numbers: Floats,
+    terms: Callable[[Mirrors, Floats, Floats], Iterator[Terms]],
+) -> Iterator[Terms]:
+    """Every combination of the axes' terms, in batches: whose each is, where, and its number."""
+    pending, made = [(0, np.arange(len(points)), points, numbers)], np.zeros(len(points))
+    while pending:
+        a, owners, places, numbers = pending.pop()
+        if not len(owners):
+            continue
+        if a == len(mirrors):
+            np.add.at(made, owners, 1.0)
+            limits.require("reflections of a point", made[owners].max(), IMAGES, TOO_MANY)
+            yield owners, places, numbers
+        elif len(mirrors[a]) == 1:
+            pending.append((a + 1, owners, places, numbers))
+        else:
+            parts = slices(len(owners), max(1, IMAGES // len(mirrors[a])))
+            pending += [(a, owners[part], places[part], numbers[part]) for part in parts[1:]]
+            rows, values, numbers = joined(
+                terms(mirrors[a], places[parts[0], a], numbers[parts[0]])
+            )
+            places = places.take(rows, axis=0)
+            places[:, a] = values
+            pending.append((a + 1, owners[rows], places, numbers))

@@ -1,0 +1,75 @@
+"""Draws from a sum of kernels."""
+
+import numpy as np
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.compiled import compiled
+from dkde.common.density.density import frozen
+from dkde.common.density.kernels import Kernel
+from dkde.common.density.sources import Sources
+from dkde.common.threads import parallel_map, slices
+
+# Each task has a generator of its own, so the draws do not depend on the number of cores.
+_TASK_DRAWS = 2**17
+_CACHED_DRAWS = 2**13
+
+
+class Sampler:
+    """Picks a source by Walker's alias method, and adds a draw from its kernel."""
+
+    def __init__(self, sources: Sources, kernel: Kernel, bandwidth: Floats) -> None:
+        self._kernel, self._bandwidth = kernel, frozen(bandwidth)
+        self._centres = frozen(sources.columns.T)
+        self._kept = sources.weights * (len(sources.weights) / sources.weights.sum())
+        self._aliases = np.arange(len(self._kept))
+        _pair(self._kept, self._aliases)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        out, tasks = np.empty((count, len(self._bandwidth))), slices(count, _TASK_DRAWS)
+        seeds = rng.integers(2**63, size=len(tasks))
+        list(parallel_map(lambda i: self._fill(out[tasks[i]], seeds[i]), range(len(tasks))))
+        return out
+
+    def _fill(self, out: Floats, seed: int) -> None:
+        rng = np.random.Generator(np.random.SFC64(seed))
+        table = self._kept, self._aliases, self._centres, self._bandwidth
+        for part in slices(len(out), _CACHED_DRAWS):
+            noise = self._kernel.sample(out[part].shape, rng)
+            _place(*table, rng.random(len(noise)), noise, out[part])
+
+
+@compiled()
+def _pair(kept: Floats, aliases: Integers) -> None:
+    """Fill each slot whose weight is short of 1 from one that has more."""
+    donor = 0
+    for slot in range(len(kept)):
+        short = slot
+        while kept[short] < 1 and aliases[short] == short:
+            while donor < len(kept) and kept[donor] < 1:
+                donor += 1
+            if donor == len(kept):
+                return
+            aliases[short] = donor
+            kept[donor] -= 1 - kept[short]
+            short = donor
+
+
+@compiled(fastmath={"contract"})
+def _place(
+    kept: Floats,
+    aliases: Integers,
+    centres: Floats,
+    bandwidth: Floats,
+    uniform: Floats,
+    noise: Floats,
+    out: Floats,
+) -> None:
+    chosen = np.empty(len(uniform), np.uint64)
+    for i in range(len(uniform)):
+        place = uniform[i] * len(kept)
+        slot = min(int(place), len(kept) - 1)
+        # Arithmetic in place of a branch that no processor could predict.
+        chosen[i] = slot + (place - slot >= kept[slot]) * (aliases[slot] - slot)
+    for a in range(len(bandwidth)):
+        for i in range(len(uniform)):
+            out[i, a] = centres[chosen[i], a] + bandwidth[a] * noise[i, a]
