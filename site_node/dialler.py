@@ -4,19 +4,22 @@ import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from queue import SimpleQueue
+from typing import Any
 
 import grpc
 
 from dkde.common.errors import Error, UnreachableError
+from dkde.common.protocol.node import Cancellation
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.logs import log
 from dkde.common.rpc.remote import site_header
-from dkde.common.rpc.server import cancellation_of
 from dkde.proto.site_pb2 import Chunk
 from dkde.proto.site_pb2_grpc import ParentStub
 from dkde.site_node.responder import Responder
 
 _PAUSE_SECONDS = 0.5
+# Longer after a refusal, which waits for an operator and adds a line to the parent's log.
+_REFUSED_SECONDS = 3.0
 
 
 class Dialler:
@@ -47,7 +50,7 @@ class Dialler:
             yield from answers.get()
 
         channel = self._parent.channel()
-        call = ParentStub(channel).Attend(answer(), metadata=site_header(self._name))
+        call: Any = ParentStub(channel).Attend(answer(), metadata=site_header(self._name))
         try:
             next(call, None)
             self._report(None)
@@ -55,15 +58,19 @@ class Dialler:
                 raise UnreachableError(f"{self._parent.address} hung up")
             # The parent's certificate may have been revoked while the call stood.
             if self._parent.channel() is channel:
+                cancellation = Cancellation()
+                # This also keeps the call alive: gRPC cancels one that nothing refers to.
+                call.add_done_callback(lambda _: cancellation.cancel())
                 chunks, caller = chain([first], call), str(self._parent.identity)
-                answers.put(self._responder.respond(chunks, caller, cancellation_of(call)))
+                answers.put(self._responder.respond(chunks, caller, cancellation))
         finally:
             answers.put(())
 
     def _pause(self, error: Exception) -> None:
         if not self._stopped.is_set():
             self._report(str(error))
-            self._stopped.wait(_PAUSE_SECONDS)
+            down = isinstance(error, UnreachableError)
+            self._stopped.wait(_PAUSE_SECONDS if down else _REFUSED_SECONDS)
 
     def _report(self, problem: str | None) -> None:
         """Log only changes, because a site may call in vain for days."""

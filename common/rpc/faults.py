@@ -60,6 +60,8 @@ def error_in_status(failed: grpc.RpcError) -> Error | None:
             return errors.LimitError(f"a message is too long: {details}")
         case grpc.StatusCode.RESOURCE_EXHAUSTED:
             return errors.BusyError("the server is busy with too many calls; try again later")
+        case grpc.StatusCode.INTERNAL if "deserializing" in details:
+            return errors.FormatError("a message is malformed")
         case grpc.StatusCode.UNIMPLEMENTED:
             return errors.RefusedError("another kind of server listens at that address")
     return None

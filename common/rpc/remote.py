@@ -91,12 +91,14 @@ class RemoteSite(ABC):
 
     def _require_whole(self, request: Request, reply: Reply) -> None:
         """A reply that leaves something out would make a partial fit that is not marked."""
-        if not isinstance(request.question, Summarise):
+        if not isinstance(question := request.question, Summarise):
             return
         if not request.sites or self.name in request.sites:
             names = [site.name for site in reply.sites] + [each.name for each in reply.failures]
             expect(self.name in names, "it leaves out the site itself")
-        counted = {label for site in reply.sites for label in site.rows}
+        counted = {
+            label for site in reply.sites for label in site.rows if question.recipe_for(label)
+        }
         expect(counted <= reply.summaries.keys(), "it counts rows that it does not summarise")
 
     def _exchange_patiently(

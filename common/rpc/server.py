@@ -83,10 +83,10 @@ def caller_certificate(context: grpc.ServicerContext) -> Certificate:
     return read_certificate(pem)
 
 
-def cancellation_of(call: grpc.RpcContext) -> Cancellation:
+def cancellation_of(context: grpc.ServicerContext) -> Cancellation:
     """A cancellation that fires when the call ends, for whatever reason."""
     cancellation = Cancellation()
-    if not call.add_callback(cancellation.cancel) and not call.is_active():
+    if not context.add_callback(cancellation.cancel):
         cancellation.cancel()
     return cancellation
 

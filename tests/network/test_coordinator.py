@@ -216,3 +216,23 @@ def test_a_shard_that_changes_is_noticed(servers, tmp_path):
     write_rows(tmp_path, "east")
     with pytest.raises(errors.DataError, match="site east: its shard has changed"):
         federation.pdf("m", POINTS, exact=True)
+
+
+def test_a_coordinator_that_stops_lets_a_fit_finish(servers):
+    gate = Gate()
+    federation = servers.federation(servers.site("east", wrap=gate))
+    health = Endpoint(servers.hub.address, COORDINATOR, servers.credentials("analyst", "ada"))
+
+    def is_stopping():
+        try:
+            check_health(health)
+        except errors.UnreachableError:
+            return True
+
+    with ThreadPoolExecutor(2) as pool:
+        fit = pool.submit(federation.fit, "x")
+        wait_until(lambda: gate.waiting)
+        pool.submit(servers.hub.stop, grace=120)
+        wait_until(is_stopping)
+        gate.opened.set()
+    assert_pools(fit.result(), ["east"])

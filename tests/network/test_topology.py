@@ -82,7 +82,7 @@ def test_a_site_that_has_not_called_is_down_and_a_stranger_is_refused(servers, c
         refusal = f"site {name} is not declared here as a site that dials out"
         wait_until(lambda r=refusal: r in str([getattr(e, "fields", 0) for e in caplog.records]))
     with pytest.raises(errors.UnreachableError, match=r"^site west: it has not called in$"):
-        federation.fit("x", timeout=0.8)
+        federation.fit("x", timeout=1.5)
     servers.site("west", connect=servers.hub.address)
     assert_pools(federation.fit("x"), ["east", "west"])
 
@@ -133,3 +133,10 @@ def test_processes_relay_dial_out_and_reconnect(tmp_path):
             process.popen.terminate()
             assert process.popen.wait() == 0
             assert process.events("stopped")
+
+
+def test_a_site_that_dials_out_never_has_to_answer_twice(servers):
+    federation = servers.federation(declared={"east": None})
+    servers.site("east", connect=servers.hub.address)
+    assert all(federation.status(timeout=60).ready for _ in range(100))
+    assert [entry["event"] for entry in servers.audit("east")[1:]] == ["answered"] * 100
