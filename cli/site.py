@@ -12,6 +12,7 @@ from dkde.common.errors import OptionError
 
 if TYPE_CHECKING:
     from dkde.common.protocol.node import Node
+    from dkde.site_node.shards.files import FileShard
     from dkde.site_node.shards.shard import Shard
 
 _FROM_ENVIRONMENT = {"auto_envvar_prefix": "DKDE_SITE"}
@@ -43,6 +44,7 @@ site.add_command(health_command(_FROM_ENVIRONMENT))
 @click.option("--missing", metavar="COLUMN=VALUE", multiple=True, help="A code for no value.")
 @click.option("--rename", metavar="OLD=NEW", multiple=True, help="Serve a column by another name.")
 @click.option("--only", metavar="CONDITION", multiple=True, help="Serve only rows such as age>=18.")
+@click.option("--dask", metavar="ADDRESS", help="Read the files on this Dask scheduler's workers.")
 @state_option("the audit log")
 @security_options
 def serve(
@@ -58,6 +60,7 @@ def serve(
     missing: tuple[str, ...],
     rename: tuple[str, ...],
     only: tuple[str, ...],
+    dask: str | None,
     state: Path | None,
     tls: Path | None,
     insecure: bool,
@@ -73,6 +76,7 @@ def serve(
     from dkde.common.rpc.identity import COORDINATOR, Identity, choose_tls
     from dkde.common.rpc.logs import log_as_json
     from dkde.common.rpc.server import serve_until_signal
+    from dkde.site_node.dask_shard import DaskShard
     from dkde.site_node.policy import ServedColumns
     from dkde.site_node.server import Site, SiteConfig
 
@@ -92,7 +96,8 @@ def serve(
         parse_children(child),
     )
     log_as_json()
-    shard = _open_shard(data, missing, rename, only)
+    files = _open_files(data, missing, rename, only)
+    shard: Shard = DaskShard(files, dask) if dask else files
     listed = tuple(each.strip() for each in columns.split(",")) if columns else None
     running = Site(_level(release, name, shard), ServedColumns(shard, listed), config)
     address = running.address and str(running.address)
@@ -107,9 +112,9 @@ def _level(release: str, name: str, shard: "Shard") -> "Node":
     return ReleaseRows(ShardNode(name, shard), shard)
 
 
-def _open_shard(
+def _open_files(
     data: tuple[str, ...], missing: Iterable[str], rename: Iterable[str], only: Iterable[str]
-) -> "Shard":
+) -> "FileShard":
     from dkde.common.protocol.selection import Condition
     from dkde.site_node.shards.files import FileShard
 
