@@ -1,8 +1,6 @@
 """The `dkde` command. Each subcommand's module is imported only when it runs."""
 
 import logging
-import os
-import sys
 from importlib import import_module
 from typing import Any
 
@@ -52,7 +50,5 @@ def dkde() -> None:
 
 
 def main() -> None:
-    # gRPC's own log would add lines that repeat an error less clearly.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.lastResort = _Notes(logging.WARNING)
-    dkde(sys.argv[1:], prog_name="dkde")
+    dkde(prog_name="dkde")

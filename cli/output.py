@@ -69,5 +69,7 @@ def _many_lines(arrays: list[NDArray[Any]]) -> Any:
 
     columns = [pyarrow.array(array, from_pandas=True) for array in arrays]
     table, sink = pyarrow.table(columns, [""] * len(columns)), pyarrow.BufferOutputStream()
-    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(False, batch_size=8192))
+    pyarrow.csv.write_csv(
+        table, sink, pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
+    )
     return sink.getvalue()

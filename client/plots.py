@@ -98,5 +98,7 @@ def _name_axis(axis: Any, model: Model, position: int) -> None:
 def _legend(ax: Any, shown: Mapping[str, Model]) -> None:
     if any(shown):
         lines = [Line2D([], [], color=f"C{number}") for number in range(len(shown))]
-        for text in ax.legend(lines, list(shown), frameon=False).get_texts():
+        legend = ax.legend(lines, list(shown), frameon=False)
+        legend.set_in_layout(False)
+        for text in legend.get_texts():
             text.set_parse_math(False)

@@ -18,7 +18,7 @@ _TAIL = 0.004
 
 
 def layers(models: Models) -> dict[str, Model]:
-    """The densities to overlay, by their names in the legend: each model, or each of its classes."""
+    """The densities to overlay, by their names in the legend: each model, or each class."""
     if isinstance(models, Model):
         models = {"": models}
     if not isinstance(models, Mapping):

@@ -33,7 +33,7 @@ authority, key, certificate = (pathlib.Path(pem).read_bytes() for pem in pems)
 server = grpc.server(concurrent.futures.ThreadPoolExecutor(4))
 server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("echo", {
     "Empty": grpc.unary_unary_rpc_method_handler(lambda request, _: b""),
-    "Half": grpc.stream_stream_rpc_method_handler(lambda parts, _: (p[:len(p) // 2] for p in parts)),
+    "Half": grpc.stream_stream_rpc_method_handler(lambda ps, _: (p[:len(p) // 2] for p in ps)),
 })])
 server.add_secure_port(address, grpc.ssl_server_credentials([(key, certificate)], authority, True))
 server.start()
