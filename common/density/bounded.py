@@ -9,11 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkde.common import limits
 from dkde.common.arrays import Floats, Integers
-from dkde.common.density.density import NO_MASS, Density
+from dkde.common.density.density import NO_MASS, Density, Flags
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.mirrors import IMAGES, TOO_MANY, Mirrors, combinations, joined
 from dkde.common.density.points import PointDensity
@@ -104,11 +103,14 @@ class Bounded(Density):
         if self._axis_by_axis:
             below = parallel_map(lambda point: self.probability(self.low, point), points)
             return np.fromiter(below, np.float64)
-        out = np.zeros(len(points))
-        terms = combinations(self._mirrors, points, np.ones(len(points)), Mirrors.cumulative)
+        values = self.inner.cdf(points)
+        near = np.flatnonzero(_felt(self._mirrors, points, self.inner.kernel.reach))
+        points, sums = points.take(near, axis=0), np.zeros(len(near))
+        terms = combinations(self._mirrors, points, np.ones(len(near)), Mirrors.cumulative)
         for owners, places, factors in terms:
-            np.add.at(out, owners, factors * self.inner.cdf(places))
-        return np.clip(out, 0, 1, out=out)
+            np.add.at(sums, owners, factors * self.inner.cdf(places))
+        values[near] = np.clip(sums, 0, 1)
+        return values
 
     def probability(self, low: Floats, high: Floats) -> float:
         low, high = np.maximum(low, self.low), np.minimum(high, self.high)
@@ -166,17 +168,19 @@ def _folded_logpdf(
     return logs
 
 
-def _within(mirrors: Sequence[Mirrors], points: Floats) -> NDArray[np.bool_]:
+def _within(mirrors: Sequence[Mirrors], points: Floats) -> Flags:
     return reduce(np.logical_and, (axis.holds(points[:, a]) for a, axis in enumerate(mirrors)))
 
 
+def _felt(mirrors: Sequence[Mirrors], points: Floats, reach: float | Floats) -> Flags:
+    """Which points may have an image within reach of a kernel."""
+    return reduce(
+        np.logical_or, (axis.feels(points[:, a], reach) for a, axis in enumerate(mirrors))
+    )
+
+
 def _near_a_wall(mirrors: Sequence[Mirrors], points: Floats, reach: float | Floats) -> Integers:
-    """Which points lie in the box and may have an image within reach of a kernel."""
-    felt = np.zeros(len(points), bool)
-    for a, axis in enumerate(mirrors):
-        if len(axis) > 1:
-            felt |= axis.feels(points[:, a], reach)
-    near = np.flatnonzero(felt)
+    near = np.flatnonzero(_felt(mirrors, points, reach))
     return near[_within(mirrors, points.take(near, axis=0))] if len(near) else near
 
 

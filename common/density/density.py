@@ -3,11 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats
 from dkde.common.threads import slices
+
+Flags = NDArray[np.bool_]
 
 NO_MASS = "the density is zero at the given values, so nothing is conditional on them"
 
@@ -62,6 +66,14 @@ class Density(ABC):
     @abstractmethod
     def extent(self) -> tuple[Floats, Floats]:
         """The corners of a box that holds the data and, nearly, the kernels around it."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy leaves behind what is cached, which may be large or hold a lock."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
     def other_axes(self, axes: Mapping[int, object]) -> list[int]:
         return [axis for axis in range(self.dimensions) if axis not in axes]

@@ -11,7 +11,7 @@ from dkde.common.arrays import Floats, Integers
 from dkde.common.density.density import NO_MASS, Density
 from dkde.common.density.grid import Grid
 from dkde.common.density.kernels import GAUSSIAN, KERNELS, Kernel
-from dkde.common.density.points import PointDensity
+from dkde.common.density.points import PointDensity, logs_or
 from dkde.common.density.sources import Profile, Sources
 from dkde.common.density.splines import Function, Tabulated, look_up
 from dkde.common.density.sums import Blocks
@@ -58,15 +58,15 @@ class GridDensity(PointDensity):
 
     def logpdf(self, points: Floats) -> Floats:
         if self.kernel.power is not None:
-            tables = self._relative_tables.tables(len(points))
-            with np.errstate(divide="ignore"):
-                return np.log(look_up(tables, points, self._summed_pdf))
+            return super().logpdf(points)
         if not self._pdf_tables.tables(len(points)):
             return self._summed_logpdf(points)
-        return _logs(self._tabled(points), self._trusted, points, self._far_logpdf)
+        return self._near_logpdf(points, self._far_logpdf)
 
-    def _tabled(self, points: Floats) -> Floats:
-        return look_up(self._pdf_tables.tables(0), points, lambda rest: np.zeros(len(rest)))
+    def _near_logpdf(self, points: Floats, otherwise: Function) -> Floats:
+        """A Gaussian's tables hold their logarithms until near where the kernels are cut off."""
+        values = look_up(self._pdf_tables.tables(0), points, lambda rest: np.zeros(len(rest)))
+        return logs_or(values, values <= self._trusted, points, otherwise)
 
     def _far_logpdf(self, points: Floats) -> Floats:
         return look_up(self._far_tables.tables(len(points)), points, self._summed_logpdf)
@@ -82,14 +82,10 @@ class GridDensity(PointDensity):
         return float(np.prod(GAUSSIAN.peak / self.bandwidth) * cut_off)
 
     @cached_property
-    def _relative_tables(self) -> Tabulated:
-        return self._tabulator.relative_pdf()
-
-    @cached_property
     def _far_tables(self) -> Tabulated:
         def logpdf(points: Floats) -> Floats:
             rough = partial(self._blocks(len(points)).log_sums, precision=0.1)
-            return _logs(self._tabled(points), self._trusted, points, rough)
+            return self._near_logpdf(points, rough)
 
         return self._tabulator.far_logpdf(logpdf)
 
@@ -123,7 +119,8 @@ class FlooredDensity(GridDensity):
         def tail(points: Floats) -> Floats:
             return np.minimum(self._signal.logpdf(points), math.log(self._noise))
 
-        return _logs(self.pdf(points), self._noise, points, tail)
+        values = self.pdf(points)
+        return logs_or(values, values <= self._noise, points, tail)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         return np.maximum(self._spread(axes), 0) / self._mass
@@ -186,7 +183,12 @@ class FlooredDensity(GridDensity):
     def _mass(self) -> float:
         """The integral after flooring: that of the weights, and what flooring adds."""
         grid, values = self._smoothed
-        mass = self.sources.weights.sum() - np.minimum(values, 0).sum() * math.prod(grid.cell)
+        added = -np.minimum(values, 0).sum()
+        for cell, width in zip(grid.cell, self.bandwidth, strict=True):
+            # The sum of a kernel over the nodes is its integral only if they resolve it.
+            count = int(self.reach * width / cell)
+            added /= self.kernel.pdf(np.arange(-count, count + 1) * cell / width).sum() / width
+        mass = self.sources.weights.sum() + added
         if not (mass > 0 and values.max() > 0):
             raise DataError("the smoothed weights are nowhere positive")
         return float(mass)
@@ -218,16 +220,6 @@ class FlooredDensity(GridDensity):
             values = self.sources.spread([grid.axis(a) for a in range(len(cell))], profiles)
         ids = np.flatnonzero(values > 0)
         return GridDensity(grid, ids, values.ravel()[ids], kernel, narrow, self.precision)
-
-
-def _logs(values: Floats, least: float, points: Floats, otherwise: Function) -> Floats:
-    """The logarithms of the values above `least`, and `otherwise` at the other points."""
-    low = np.flatnonzero(values <= least)
-    values[low] = 1
-    np.log(values, out=values)
-    if len(low):
-        values[low] = otherwise(points.take(low, axis=0))
-    return values
 
 
 def _on_nodes(grid: Grid, ids: Integers, weights: Floats) -> Sources:

@@ -97,7 +97,7 @@ class Kernel:
         if self.power is None:
             # Box and Muller's method vectorises, and so beats numpy's own.
             pairs = (math.prod(shape) + 1) // 2
-            lengths = np.sqrt(-2 * np.log(1 - rng.random(pairs)))
+            lengths = np.sqrt(-2 * np.log(1 - rng.random(pairs)), dtype=np.float32)
             angles = np.float32(2 * np.pi) * rng.random(pairs, np.float32)
             draws = np.empty((2, pairs))
             np.multiply(lengths, np.cos(angles), out=draws[0])

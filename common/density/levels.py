@@ -1,9 +1,11 @@
 """The inverse queries: where a share of the mass ends, and which density encloses it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dkde.common.arrays import Floats, Integers
-from dkde.common.density.density import Density
+from dkde.common.density.density import Density, Flags
 
 _GRID_NODES = {1: 8192, 2: 512}
 # Grids of two resolutions must agree on every share of the mass to within this.
@@ -14,20 +16,34 @@ def quantile(density: Density, p: Floats) -> Floats:
     """The least x with cdf(x) ≥ p, for a density of one axis. 0 and 1 give its support's ends."""
     shares = np.asarray(p, np.float64).ravel()
     (low,), (high,) = density.extent()
-    ends = np.array([low - 10 * (high - low), high + 10 * (high - low)])
+    far = min(1e100 * float(high - low), 1e308) + max(abs(low), abs(high))
     # Rounding may keep the cdf just short of 1.
-    targets = np.clip(shares, 1e-300, density.cdf(ends[1:, None])[0] - 1e-15)
+    targets = np.clip(shares, 1e-300, density.cdf(np.array([[far]]))[0] - 1e-15)
+    x = _first(lambda x: density.cdf(x[:, None]) >= targets, np.full(len(shares), -far), far)
+    for share, side, end in (0, 1, low), (1, -1, high):
+        if (shares == share).any():
+            x[shares == share] = side * _support_start(density, side, -far, side * end)
+    return x.reshape(np.shape(p))
+
+
+def _support_start(density: Density, side: int, far: float, near: float) -> float:
+    """Where the support begins, on an axis that points away from one side."""
+
+    def inside(x: Floats) -> Flags:
+        return density.logpdf(side * x[:, None]) > -np.inf
+
+    return -np.inf if inside(np.array([far]))[0] else _first(inside, np.array([far]), near)[0]
+
+
+def _first(holds: Callable[[Floats], Flags], starts: Floats, end: float) -> Floats:
+    """The least floats after `starts` from which a condition holds, or else `end`."""
     # Halving the floats between the ends, not the distance, takes 64 steps whatever the outliers.
-    below, above = (np.full(len(shares), end) for end in _ranks(ends.view(np.int64)))
+    below, above = (_ranks(x.view(np.int64)) for x in (starts, np.full_like(starts, end)))
     for _ in range(64):
         middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        reached = density.cdf(_ranks(middle).view(np.float64)[:, None]) >= targets
+        reached = holds(_ranks(middle).view(np.float64))
         below, above = np.where(reached, below, middle), np.where(reached, middle, above)
-    x = _ranks(above).view(np.float64)
-    if (shares == 0).any() or (shares == 1).any():
-        endless = density.logpdf(ends[:, None]) > -np.inf
-        x[shares == 0], x[shares == 1] = np.where(endless, [-np.inf, np.inf], [low, high])
-    return x.reshape(np.shape(p))
+    return _ranks(above).view(np.float64)
 
 
 def _ranks(bits: Integers) -> Integers:

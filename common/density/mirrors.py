@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkde.common import limits
 from dkde.common.arrays import Floats, Integers
+from dkde.common.density.density import Flags
 from dkde.common.density.kernels import Kernel
 from dkde.common.threads import slices
 
@@ -59,11 +59,11 @@ class Mirrors:
         width = max(self._last - self._first, self.bandwidth * 1e-9)
         return min(len(self), 1 + 2 * self.reach * self.bandwidth / width)
 
-    def holds(self, x: Floats) -> NDArray[np.bool_]:
+    def holds(self, x: Floats) -> Flags:
         low, high = max(self.low, -sys.float_info.max), min(self.high, sys.float_info.max)
         return (low <= x) & (x <= high)
 
-    def feels(self, x: Floats, bandwidths: float | Floats) -> NDArray[np.bool_]:
+    def feels(self, x: Floats, bandwidths: float | Floats) -> Flags:
         """Whether an image of x may lie within so many bandwidths of a kernel's centre."""
         felt, reach = np.zeros(len(x), bool), bandwidths * self.bandwidth
         if math.isfinite(self.low):

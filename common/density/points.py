@@ -7,12 +7,12 @@ from functools import cached_property, reduce
 import numpy as np
 
 from dkde.common.arrays import Floats
-from dkde.common.density.density import NO_MASS, Density
+from dkde.common.density.density import NO_MASS, Density, Flags
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.mixture import log_add
 from dkde.common.density.sampling import Sampler
 from dkde.common.density.sources import Profile, Sources
-from dkde.common.density.splines import Tabulated, look_up
+from dkde.common.density.splines import Function, Tabulated, look_up
 from dkde.common.density.sums import WORTH_SORTING, Blocks
 from dkde.common.density.tables import Tabulator
 from dkde.common.errors import DataError
@@ -56,7 +56,10 @@ class PointDensity(Density):
         return look_up(self._pdf_tables.tables(len(points)), points, self._summed_pdf)
 
     def logpdf(self, points: Floats) -> Floats:
-        return self._summed_logpdf(points)
+        if not (tables := self._relative_tables.tables(len(points))):
+            return self._summed_logpdf(points)
+        values = look_up(tables, points, lambda rest: np.full(len(rest), np.nan))
+        return logs_or(values, np.isnan(values), points, self._summed_logpdf)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         if self.sources.is_scattered and self._pdf_tables.tables(math.prod(map(len, axes))):
@@ -171,6 +174,10 @@ class PointDensity(Density):
         return self._tabulator.pdf()
 
     @cached_property
+    def _relative_tables(self) -> Tabulated:
+        return self._tabulator.relative_pdf()
+
+    @cached_property
     def _cdf_tables(self) -> Tabulated:
         return self._tabulator.cdf()
 
@@ -178,6 +185,17 @@ class PointDensity(Density):
     def _sampler(self) -> Sampler:
         density = self.positive()
         return Sampler(density.sources, density.kernel, density.bandwidth)
+
+
+@np.errstate(divide="ignore")
+def logs_or(values: Floats, doubtful: Flags, points: Floats, otherwise: Function) -> Floats:
+    """The logarithms of the values, and `otherwise` at the doubtful points."""
+    rest = np.flatnonzero(doubtful)
+    values[rest] = 1
+    np.log(values, out=values)
+    if len(rest):
+        values[rest] = otherwise(points.take(rest, axis=0))
+    return values
 
 
 def _as_shares(weights: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Draws from a sum of kernels."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import compiled
@@ -21,8 +22,9 @@ class Sampler:
         self._kernel, self._bandwidth = kernel, frozen(bandwidth)
         self._centres = frozen(sources.columns.T)
         self._kept = sources.weights * (len(sources.weights) / sources.weights.sum())
-        self._aliases = np.arange(len(self._kept))
-        _pair(self._kept, self._aliases)
+        aliases = np.arange(len(self._kept))
+        _pair(self._kept, aliases)
+        self._owners = np.column_stack([np.arange(len(aliases)), aliases]).astype(np.uint32).ravel()
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         out, tasks = np.empty((count, len(self._bandwidth))), slices(count, _TASK_DRAWS)
@@ -32,7 +34,7 @@ class Sampler:
 
     def _fill(self, out: Floats, seed: int) -> None:
         rng = np.random.Generator(np.random.SFC64(seed))
-        table = self._kept, self._aliases, self._centres, self._bandwidth
+        table = self._kept, self._owners, self._centres, self._bandwidth
         for part in slices(len(out), _CACHED_DRAWS):
             noise = self._kernel.sample(out[part].shape, rng)
             _place(*table, rng.random(len(noise)), noise, out[part])
@@ -57,19 +59,21 @@ def _pair(kept: Floats, aliases: Integers) -> None:
 @compiled(fastmath={"contract"})
 def _place(
     kept: Floats,
-    aliases: Integers,
+    owners: NDArray[np.uint32],
     centres: Floats,
     bandwidth: Floats,
     uniform: Floats,
     noise: Floats,
     out: Floats,
 ) -> None:
-    chosen = np.empty(len(uniform), np.uint64)
+    # Short loops without branches, so that their scattered reads overlap.
+    chosen = np.empty(len(uniform), np.uint32)
     for i in range(len(uniform)):
         place = uniform[i] * len(kept)
-        slot = min(int(place), len(kept) - 1)
-        # Arithmetic in place of a branch that no processor could predict.
-        chosen[i] = slot + (place - slot >= kept[slot]) * (aliases[slot] - slot)
+        slot = np.uint32(min(int(place), len(kept) - 1))
+        chosen[i] = 2 * slot + (place - slot >= kept[slot])
+    for i in range(len(uniform)):
+        chosen[i] = owners[chosen[i]]
     for a in range(len(bandwidth)):
         for i in range(len(uniform)):
             out[i, a] = centres[chosen[i], a] + bandwidth[a] * noise[i, a]

@@ -28,7 +28,7 @@ class Table:
     """Coefficient i of an axis lies at origin + i·step.
 
     The table answers between `low` and `high`, with the value at its edge where that is nearer,
-    and never with less than `least`.
+    and never with less than `least`. It does not answer near a coefficient that is NaN.
     """
 
     def __init__(
@@ -36,13 +36,16 @@ class Table:
         coefficients: Floats,
         origin: Floats,
         step: Floats,
-        low: Floats,
-        high: Floats,
+        low: Floats | float = -np.inf,
+        high: Floats | float = np.inf,
         least: float = 0.0,
     ) -> None:
         self._coefficients = frozen(coefficients.ravel())
-        self._frame = np.stack([origin, 1 / step, low, high, coefficients.shape], axis=1)
+        self._frame = np.column_stack(
+            np.broadcast_arrays(origin, 1 / step, low, high, coefficients.shape)
+        )
         self._least = least
+        self.is_complete = bool(np.isinf(self._frame[:, 2:4]).all())
 
     def look_up(self, points: Floats) -> tuple[Floats, int]:
         """The values, and how many of them are NaN because the table does not answer there."""

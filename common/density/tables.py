@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats
+from dkde.common.density.density import Flags
 from dkde.common.density.kernels import GAUSSIAN, Kernel
 from dkde.common.density.sources import Profile, Sources
 from dkde.common.density.splines import Function, Table, Tabulated, sharpened
@@ -16,11 +17,13 @@ from dkde.common.density.splines import Function, Table, Tabulated, sharpened
 # Coefficients in the table of a density's bulk (128 MB). Each further table may have an eighth.
 _NODES = 2**24
 _FURTHER_TABLES = 4
+_COARSE_NODES = 2**18
 _PAD = 5  # nodes beyond the kernels' reach, so that a table ends flat
 # Rough times, of a table's node and of one point's direct sum.
-_SECONDS_A_NODE, _SECONDS_A_SUM, _SECONDS_A_SOURCE = 3e-8, 1.5e-6, 2e-11
+_SECONDS_A_NODE, _SECONDS_A_SUM, _SECONDS_A_SOURCE = 3e-8, 1.5e-6, 5e-11
 _SECONDS_AT_MOST = 5
-_RELATIVE_ERROR = 0.01
+# Near kinks, a logarithm may err by this many times the precision.
+_KINK_SLACK = 3
 # Where along the cumulated weights the sources are probed, to find their bulk.
 _SHARES = (np.arange(4096) + 0.5) / 4096
 
@@ -34,7 +37,7 @@ class _Window:
     step: Floats
     axes: list[Floats]
     # Whether the first and the last node of each axis lie beyond the reach of every source.
-    clear: tuple[NDArray[np.bool_], NDArray[np.bool_]]
+    clear: tuple[Flags, Flags]
 
     def binned(self, beyond: float) -> Sources:
         """The sources' spline weights on these nodes, and on so many more on every side."""
@@ -67,16 +70,11 @@ class Tabulator:
     reach: float
 
     def pdf(self) -> Tabulated:
-        if self.kernel.power is None:
-            return self._lazily(self._gaussian, self._gaussian_step, True, self._spreading(1, 2))
-        # No spline follows the jumps of the uniform kernel.
-        seconds = self._spreading(1 / 8, self.reach)
-        return self._lazily(self._compact, 1 / 8, self.kernel.power > 0, seconds)
+        return self._values(relative=False)
 
     def relative_pdf(self) -> Tabulated:
-        """For the logarithm of a compact kernel's density."""
-        build = partial(self._compact, relative=True)
-        return self._lazily(build, 1 / 16, possible=bool(self.kernel.power))
+        """Tables that answer only where their error is small beside their value, for logarithms."""
+        return self._values(relative=True)
 
     def cdf(self) -> Tabulated:
         dimensions, power = len(self.bandwidth), self.kernel.power
@@ -84,7 +82,8 @@ class Tabulator:
         step = self._gaussian_step if power is None else 2 * share**0.5 if power else 10 * share
         # One axis can afford steps so fine that quantiles do not notice the table.
         step = min(step, 1 / 64 if dimensions == 1 else 0.3)
-        return self._lazily(self._cumulative, step, step > 1e-3, self._spreading(step, self.reach))
+        seconds = self._spreading(step, self.kernel.reach)
+        return self._lazily(self._cumulative, step, step > 1e-3, seconds, 100 * _SECONDS_A_SOURCE)
 
     def far_logpdf(self, logpdf: Function) -> Tabulated:
         """For the empty regions where the density underflows."""
@@ -92,6 +91,13 @@ class Tabulator:
         possible = self.kernel.power is None and len(self.bandwidth) <= 2
         nodes = min(self._nodes(*self.sources.box, 0.3), _NODES // 4)
         return self._lazily(build, 0.3, possible, nodes * _SECONDS_A_SUM / 2)
+
+    def _values(self, relative: bool) -> Tabulated:
+        if self.kernel.power is None:
+            build = partial(self._gaussian, relative=relative)
+            return self._lazily(build, self._gaussian_step, True, self._spreading(1, 2))
+        build = partial(self._compact, relative=relative)
+        return self._lazily(build, 1 / 8, True, self._spreading(1 / 8, self.reach))
 
     @property
     def _gaussian_step(self) -> float:
@@ -105,11 +111,12 @@ class Tabulator:
         step: float,
         possible: bool = True,
         extra_seconds: float = 0.0,
+        seconds_a_source: float = _SECONDS_A_SOURCE,
     ) -> Tabulated:
         if not (possible and self.precision and len(self.bandwidth) <= 3):
             return Tabulated(tuple, 0)
         seconds = min(self._nodes(*self.sources.box, step), _NODES) * _SECONDS_A_NODE
-        a_point = _SECONDS_A_SUM + _SECONDS_A_SOURCE * len(self.sources.weights)
+        a_point = _SECONDS_A_SUM + seconds_a_source * len(self.sources.weights)
         return Tabulated(partial(build, step), seconds + extra_seconds, a_point)
 
     def _spreading(self, step: float, reach: float) -> float:
@@ -119,7 +126,7 @@ class Tabulator:
         nodes = (2 * reach / step + 1) ** len(self.bandwidth)
         return (1e-6 + 2e-10 * nodes) * len(self.sources.weights)
 
-    def _gaussian(self, step: float) -> list[Table]:
+    def _gaussian(self, step: float, relative: bool) -> list[Table]:
         # A spline adds a variance of step²/3 and a fourth cumulant of −step⁴/30, so the
         # coefficients have that much less. They stay positive, which keeps the tails accurate.
         splines = 1 + self.sources.is_scattered
@@ -134,23 +141,25 @@ class Tabulator:
         for window in self._windows(step):
             sources = window.binned(self.reach / step) if splines > 1 else window.sources
             values = sources.spread(window.axes, profiles)
+            if relative:
+                # A smooth function errs far less than a kink. The cut-off adds a little.
+                errors = _errors(values) / 100 + 10 * math.exp(-(self.reach**2) / 2) * values.max()
+                values[errors >= self.precision * values] = np.nan
             values /= widths.prod()
             tables.append(window.table(values))
-        return tables
+        return tables if relative else tables + self._emptiness(tables)
 
-    def _compact(self, step: float, relative: bool = False) -> list[Table]:
-        """How much the kernels' kinks show depends on the data, so refine until they do not.
-
-        A `relative` table does not answer where its error may be large beside its value.
-        """
-        if self._spreading(step, self.reach) > _SECONDS_AT_MOST:
-            return []
+    def _compact(self, step: float, relative: bool) -> list[Table]:
+        """How much the kernels' kinks show depends on the data, so refine until they do not."""
+        # No spline follows the jumps of the uniform kernel.
+        if self.kernel.power == 0 or self._spreading(step, self.reach) > _SECONDS_AT_MOST:
+            return self._emptiness([])
         profiles = [Profile(self.kernel.pdf, width, self.reach) for width in self.bandwidth]
         tables, peak = [], 0.0
         for window in self._windows(step):
             values = window.sources.spread(window.axes, profiles)
             errors, peak = _errors(values), max(peak, values.max())
-            doubtful = errors > _RELATIVE_ERROR * values
+            doubtful = errors > _KINK_SLACK * self.precision * values
             room = self.precision * peak / max(errors.max(), 1e-300)
             if relative and step > 1 / 32 and values[doubtful].sum() > 3e-3 * values.sum():
                 room = min(room, 0.5)
@@ -162,7 +171,21 @@ class Tabulator:
                 values[doubtful] = np.nan
             values /= self.bandwidth.prod()
             tables.append(window.table(values))
-        return tables
+        return tables + self._emptiness(tables)
+
+    def _emptiness(self, tables: list[Table]) -> list[Table]:
+        """If these tables leave anything out, a coarse one that answers where no kernel reaches."""
+        if tables and tables[0].is_complete:
+            return []
+        low, high = self.sources.box
+        reach, count = self.kernel.reach * self.bandwidth, int(_COARSE_NODES ** (1 / len(low)))
+        steps = np.maximum((high - low + 2 * reach) / (count - 2 * _PAD), self.bandwidth / 2)
+        origin = low - reach - _PAD * steps
+        axes = [np.arange(count + 1) * step for step in steps]
+        profiles = [Profile(np.ones_like, width, 1) for width in reach + steps]
+        sources = replace(self.sources, weights=np.abs(self.sources.weights)).moved(origin)
+        marks = np.where(sources.spread(axes, profiles) > 0, np.nan, 0)
+        return [Table(marks, origin, steps)]
 
     def _cumulative(self, step: float) -> list[Table]:
         widths = self.bandwidth * math.sqrt(1 - step**2 / 3)

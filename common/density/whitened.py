@@ -111,10 +111,7 @@ class Whitened(Density):
             for a in 0, 1:
                 # That sum lacks 1/24 of the second difference, and a spline adds 1/6.
                 values = sharpened(values.cumsum(axis=a), a, 1 / 6 - 1 / 24)
-            everywhere = np.full(2, np.inf)
-            return [
-                Table(values / values[-1, -1], origin + step / 2, step, -everywhere, everywhere)
-            ]
+            return [Table(values / values[-1, -1], origin + step / 2, step)]
 
         return Tabulated(build, 1e-7 * counts.prod(), 2e-4 + 1e-7 * self._centres.shape[1])
 

@@ -81,3 +81,11 @@ def test_weights_with_no_positive_part_are_an_error():
     for weights in [-1.0, -1, 0], [-5.0, 1, -5]:
         with pytest.raises(DataError, match="positive"):
             GridDensity(grid, ids, np.array(weights), GAUSSIAN, np.ones(1), 0).pdf(np.zeros((1, 1)))
+
+
+def test_kernels_far_narrower_than_the_cells():
+    grid, weights = Grid((0.0,) * 3, (1.0,) * 3, (0,) * 3, (5,) * 3), np.resize([3.0, -1], 125)
+    density = GridDensity(grid, np.arange(125), weights, GAUSSIAN, np.full(3, 1e-3), 1e-4)
+    expected = np.array([1 / 63, 0]) * (GAUSSIAN.peak / 1e-3) ** 3
+    assert_allclose(density.pdf(grid.locate(np.arange(2))), expected, rtol=1e-4)
+    assert density.cdf(np.full((1, 3), 0.5)) == pytest.approx(1 / 63)

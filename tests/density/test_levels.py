@@ -39,6 +39,7 @@ def test_extreme_quantiles():
     assert_allclose(quantile(of(origin), p), stats.norm.ppf(p))
     assert_allclose(quantile(of(origin, KERNELS["uniform"]), p[::3]), [-(3**0.5), 3**0.5])
     assert_allclose(quantile(Bounded(of(origin), [0], [np.inf]), p[::3]), [0, np.inf])
+    assert_allclose(quantile(Bounded(of(origin), [-99], [50]), p[::3]), [-99, 50])
     assert quantile(of(origin), p[:0]).shape == (0,)
 
 

@@ -99,6 +99,9 @@ def test_scattered_points_are_tabulated(kernel, precision, kind, dimensions):
     atol = precision * expected.max()
     assert_allclose(in_a_crowd(density.pdf, points, 10**6), expected, atol=atol, rtol=0)
     assert_allclose(density.on_grid(axes).ravel(), expected[:-200], atol=atol, rtol=0)
+    in_a_crowd(density.logpdf, rows[:100], 10**6)
+    expected = reference_logpdf(rows, points, h, kernel)
+    assert_allclose(density.logpdf(points), expected, atol=3 * precision)
 
 
 def test_a_large_grid_of_scattered_points():

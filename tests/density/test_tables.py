@@ -1,5 +1,6 @@
 """Grid densities that are asked enough to answer from tables."""
 
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +17,7 @@ from support.reference import reference_logpdf, reference_pdf
 def make(kernel, kind, dimensions, count=1000, cell=None, precision=None):
     h = np.linspace(0.3, 0.4, dimensions)
     smooth = kernel == "gaussian"
-    nodes, rows = binned(rows_of(kind, count, dimensions), h * (cell or (0.25 if smooth else 0.05)))
+    nodes, rows = binned(rows_of(kind, count, dimensions), h * (cell or (0.25 if smooth else 0.02)))
     density = GridDensity(*nodes, KERNELS[kernel], h, precision or (5e-5 if smooth else 4e-3))
     return density, rows, (h, kernel, nodes[2])
 
@@ -92,3 +93,9 @@ def test_threads_may_ask_a_new_density_at_once():
     with ThreadPoolExecutor(6) as pool:
         for actual in pool.map(lambda n: in_a_crowd(density.pdf, points, n), [200, 80_000] * 6):
             assert_allclose(actual, expected, atol=5e-5 * expected.max())
+
+
+def test_a_density_that_has_tables_can_be_pickled():
+    density, rows, _ = make("gaussian", "skewed", 1)
+    expected = in_a_crowd(density.pdf, rows)
+    assert_allclose(in_a_crowd(pickle.loads(pickle.dumps(density)).pdf, rows), expected)

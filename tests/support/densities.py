@@ -61,7 +61,7 @@ def mesh(axes):
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
-def in_a_crowd(query, points, count=300_000):
+def in_a_crowd(query, points, count=600_000):
     """The answers at `points` when so many are asked for that tables are worth building."""
     return query(np.resize(points, (count, points.shape[1])))[: len(points)]
 
