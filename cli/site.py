@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from dkde.cli.connection import security_options
+from dkde.cli.release import Release, release_options
 from dkde.cli.serving import health_command, state_option
 from dkde.common.errors import OptionError
 
 if TYPE_CHECKING:
-    from dkde.common.protocol.node import Node
+    from dkde.common.rpc.identity import Tls
     from dkde.site_node.shards.files import FileShard
     from dkde.site_node.shards.shard import Shard
 
@@ -31,7 +32,7 @@ site.add_command(health_command(_FROM_ENVIRONMENT))
 @click.option("--name", help="The site's name. Under --tls it is the certificate's.")
 @click.option("--listen", metavar="HOST:PORT", help="Where the parent calls this site.")
 @click.option("--connect", metavar="HOST:PORT", help="Dial out to the parent, and open no port.")
-@click.option("--release", type=click.Choice(["rows"]), required=True, help="What may leave.")
+@release_options
 @click.option("--columns", metavar="A,B", help="The columns that may be used, for any purpose.")
 @click.option("--all-columns", is_flag=True, help="Serve every column.")
 @click.option("--parent", metavar="NAME", help="The site to answer, in place of the coordinator.")
@@ -45,14 +46,14 @@ site.add_command(health_command(_FROM_ENVIRONMENT))
 @click.option("--rename", metavar="OLD=NEW", multiple=True, help="Serve a column by another name.")
 @click.option("--only", metavar="CONDITION", multiple=True, help="Serve only rows such as age>=18.")
 @click.option("--dask", metavar="ADDRESS", help="Read the files on this Dask scheduler's workers.")
-@state_option("the audit log")
+@state_option("the audit log, the roster key and the ledger")
 @security_options
 def serve(
     data: tuple[str, ...],
     name: str | None,
     listen: str | None,
     connect: str | None,
-    release: str,
+    release: Release,
     columns: str | None,
     all_columns: bool,
     parent: str | None,
@@ -70,9 +71,8 @@ def serve(
     Each option can also come from the environment, as in DKDE_SITE_LISTEN and DKDE_SITE_DATA.
     """
     from dkde.common.rpc.address import Address
-    from dkde.common.rpc.certificates import own_certificate
     from dkde.common.rpc.children import parse_children
-    from dkde.common.rpc.folders import default_state
+    from dkde.common.rpc.folders import make_folder
     from dkde.common.rpc.identity import COORDINATOR, Identity, choose_tls
     from dkde.common.rpc.logs import log_as_json
     from dkde.common.rpc.server import serve_until_signal
@@ -83,12 +83,9 @@ def serve(
     credentials = choose_tls(tls, insecure)
     if bool(columns) == all_columns:
         raise OptionError("say what may be used with either --columns A,B or --all-columns")
-    if credentials and not name:
-        name = own_certificate(credentials).identity.name
-    if not name:
-        raise OptionError("give the site a --name")
+    name, state = _name_and_state(name, state, credentials)
     config = SiteConfig(
-        state or default_state(Identity("site", name)),
+        state,
         credentials,
         Address.parse(listen) if listen else None,
         Address.parse(connect) if connect else None,
@@ -99,17 +96,39 @@ def serve(
     files = _open_files(data, missing, rename, only)
     shard: Shard = DaskShard(files, dask) if dask else files
     listed = tuple(each.strip() for each in columns.split(",")) if columns else None
-    running = Site(_level(release, name, shard), ServedColumns(shard, listed), config)
+    served = ServedColumns(shard, listed)
+    running = Site(release.node(name, served, make_folder(state)), served, config)
     address = running.address and str(running.address)
-    serve_until_signal(running.stop, site=name, address=address, release=release, tls=not insecure)
+    serve_until_signal(
+        running.stop, site=name, address=address, release=release.level, tls=not insecure
+    )
 
 
-def _level(release: str, name: str, shard: "Shard") -> "Node":
-    """The node that answers for a shard at a level of release."""
-    from dkde.site_node.policy import ReleaseRows
-    from dkde.site_node.shard_node import ShardNode
+@site.command(context_settings=_FROM_ENVIRONMENT)
+@click.option("--name", help="The site's name, unless --tls gives it.")
+@state_option("the key")
+@click.option("--tls", metavar="DIR", type=click.Path(path_type=Path), help="Its certificate.")
+def key(name: str | None, state: Path | None, tls: Path | None) -> None:
+    """Print this site's line for a roster. The first call makes its key."""
+    from dkde.common.privacy.roster import make_key, roster_line
+    from dkde.common.rpc.folders import make_folder
+    from dkde.common.rpc.identity import Tls
 
-    return ReleaseRows(ShardNode(name, shard), shard)
+    name, state = _name_and_state(name, state, Tls.read(tls) if tls else None)
+    click.echo(roster_line(name, make_key(make_folder(state)).public_key()))
+
+
+def _name_and_state(name: str | None, state: Path | None, tls: "Tls | None") -> tuple[str, Path]:
+    from dkde.common.rpc.certificates import own_certificate
+    from dkde.common.rpc.folders import default_state
+    from dkde.common.rpc.identity import Identity
+
+    if tls and not name:
+        name = own_certificate(tls).identity.name
+    if not name:
+        raise OptionError("give the site a --name")
+    identity = Identity("site", name)
+    return name, state or default_state(identity)
 
 
 def _open_files(

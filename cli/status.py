@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 from dkde.cli.connection import Connection, connection_options
-from dkde.cli.display import note, print_json, print_table
+from dkde.cli.display import note, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from dkde.common.protocol.status import SiteStatus, Status
 
+_DIGITS = 8
 _SOON = timedelta(days=30)
+# Only trees have parents, only TLS has certificates, and each level of release has its own terms.
+_OPTIONAL = ("parent", "expires", "ε left", "δ", "roster", "min rows", "labels")
 
 
 @click.command()
@@ -36,13 +39,15 @@ def status(connection: Connection, columns: str | None, timeout: float, as_json:
 
 def _print(found: "Status") -> None:
     rows = [_row(site) for site in found.sites]
-    # Only trees have parents, only TLS has certificates, and only `private` has a budget.
-    optional = [h for h in ("parent", "expires", "ε left") if all(r[h] is None for r in rows)]
+    optional = [header for header in _OPTIONAL if all(row[header] is None for row in rows)]
     headers = [header for header in rows[0] if header not in optional]
     print_table(headers, [[row[header] for header in headers] for row in rows])
     security = f"certificate until {found.expires[:10]}" if found.expires else "no TLS"
     click.echo()
     print_table(["coordinator", f"version {found.version}, {security}"], [])
+    rosters = {site.masking.digest: site.masking.roster for site in found.sites if site.masking}
+    for digest, names in rosters.items():
+        click.echo(printable(f"roster {digest[:_DIGITS]}: {', '.join(names)}"))
     holders = {f"site {site.name}": site.expires for site in found.sites}
     for holder, expires in {"the coordinator": found.expires, **holders}.items():
         if expires and datetime.fromisoformat(expires) < datetime.now(UTC) + _SOON:
@@ -60,7 +65,11 @@ def _row(site: "SiteStatus") -> dict[str, object]:
         "version": site.version,
         "release": site.release,
         "rows": site.rows,
-        "ε left": None if site.epsilon_left is None else f"{site.epsilon_left:.3g}",
+        "ε left": None if site.epsilon_left is None else f"{site.epsilon_left:g}",
+        "δ": None if site.delta is None else f"{site.delta:g}",
+        "roster": site.masking and site.masking.digest[:_DIGITS],
+        "min rows": site.masking and site.masking.min_rows,
+        "labels": site.masking and (", ".join(site.masking.labels) or None),
         "expires": site.expires and site.expires[:10],
         "columns": ", ".join(site.columns) or None,
     }

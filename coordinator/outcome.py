@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from dkde.common.columns import Kind
 from dkde.common.methods.method import Choice, Method, Task
 from dkde.common.models.fitted import Fitted
 from dkde.common.models.options import FitOptions
@@ -19,6 +20,8 @@ from dkde.coordinator.oddities import odd_columns
 from dkde.coordinator.sites import Sites
 
 _EXACT = Choice("exact", "every row, at each query")
+# Private sites do not say what a column holds.
+_UNKNOWN_KIND: Kind = "number"
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Outcome:
         kinds = common_kinds(columns, {f"site {s.name}": s.kinds for s in self.first.sites})
         record = Record(
             options,
-            kinds or ("number",) * len(columns),
+            kinds or (_UNKNOWN_KIND,) * len(columns),
             self.components,
             self._report(options, sites, time.perf_counter() - started),
             sites.fingerprints,

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dkde.common.arrays import Floats, Integers
+from dkde.common.density.grid import Grid
 from dkde.common.errors import OptionError
 from dkde.common.methods.method import Choice
 from dkde.common.models.options import FitOptions
@@ -38,8 +39,7 @@ def one_round(sites: Sites, options: FitOptions) -> Outcome:
     reply = sites.ask("gathering noisy counts", question)
     expect(ALL in reply.summaries, "the sites sent nothing")
     counts, grid = expect_kind(reply.summaries[ALL], NoisyCounts), question.grid
-    labels, cell = declared_classes(options.selection), np.array(grid.cell)
-    least = _LEAST_BANDWIDTH * cell
+    labels, least = declared_classes(options.selection), _LEAST_BANDWIDTH * np.array(grid.cell)
     outcome = Outcome(
         reply,
         tuple(
@@ -64,14 +64,20 @@ def one_round(sites: Sites, options: FitOptions) -> Outcome:
         outcome,
         components=tasks.components(options, moments, widths),
         bandwidths=replace(chosen, notes=tuple(_notes(options, counts, moments, chosen, least))),
-        # Moving a row to the nearest node has already added a variance of cell²/12.
         supports={
-            label: GridSupport(
-                grid, Bins.dense(line), np.sqrt(widths[label] ** 2 - cell**2 / 12), _PRECISION
-            )
+            label: _support(grid, line, moments[label].count, widths[label])
             for label, line in zip(labels, counts.nodes, strict=True)
         },
     )
+
+
+def _support(grid: Grid, nodes: Integers, rows: int, bandwidth: Floats) -> GridSupport:
+    """Negative weights stay: removed before smoothing, they would leave the noise as a bias."""
+    # The count of rows is less noisy than the sum of the nodes, and is never negative.
+    weights = nodes + (rows - nodes.sum()) / len(nodes)
+    # Moving each row to the nearest node has already added a variance of cell²/12.
+    smoothing = np.sqrt(bandwidth**2 - np.square(grid.cell) / 12)
+    return GridSupport(grid, Bins.dense(weights), smoothing, _PRECISION)
 
 
 def _side(options: FitOptions) -> int:

@@ -71,6 +71,8 @@ class SiteStatus(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     EXPIRES_FIELD_NUMBER: _builtins.int
     EPSILON_LEFT_FIELD_NUMBER: _builtins.int
+    DELTA_FIELD_NUMBER: _builtins.int
+    MASKING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     reachable: _builtins.bool
     problem: _builtins.str
@@ -80,8 +82,11 @@ class SiteStatus(_message.Message):
     rows: _builtins.int
     expires: _builtins.str
     epsilon_left: _builtins.float
+    delta: _builtins.float
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def masking(self) -> Global___Masking: ...
     def __init__(
         self,
         *,
@@ -95,11 +100,15 @@ class SiteStatus(_message.Message):
         rows: _builtins.int | None = ...,
         expires: _builtins.str | None = ...,
         epsilon_left: _builtins.float | None = ...,
+        delta: _builtins.float | None = ...,
+        masking: Global___Masking | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_version", b"_version", "epsilon_left", b"epsilon_left", "expires", b"expires", "parent", b"parent", "problem", b"problem", "release", b"release", "rows", b"rows", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_version", b"_version", "delta", b"delta", "epsilon_left", b"epsilon_left", "expires", b"expires", "masking", b"masking", "parent", b"parent", "problem", b"problem", "release", b"release", "rows", b"rows", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_version", b"_version", "columns", b"columns", "epsilon_left", b"epsilon_left", "expires", b"expires", "name", b"name", "parent", b"parent", "problem", b"problem", "reachable", b"reachable", "release", b"release", "rows", b"rows", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_version", b"_version", "columns", b"columns", "delta", b"delta", "epsilon_left", b"epsilon_left", "expires", b"expires", "masking", b"masking", "name", b"name", "parent", b"parent", "problem", b"problem", "reachable", b"reachable", "release", b"release", "rows", b"rows", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
+    _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
     _WhichOneofReturnType__epsilon_left: _TypeAlias = _typing.Literal["epsilon_left"]  # noqa: Y015
     _WhichOneofArgType__epsilon_left: _TypeAlias = _typing.Literal["_epsilon_left", b"_epsilon_left"]  # noqa: Y015
     _WhichOneofReturnType__expires: _TypeAlias = _typing.Literal["expires"]  # noqa: Y015
@@ -114,6 +123,8 @@ class SiteStatus(_message.Message):
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
     _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
     _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon_left) -> _WhichOneofReturnType__epsilon_left | None: ...
     @_typing.overload
@@ -130,6 +141,36 @@ class SiteStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
 
 Global___SiteStatus: _TypeAlias = SiteStatus  # noqa: Y015
+
+@_typing.final
+class Masking(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROSTER_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    MIN_ROWS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    digest: _builtins.str
+    min_rows: _builtins.int
+    @_builtins.property
+    def roster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        roster: _abc.Iterable[_builtins.str] | None = ...,
+        digest: _builtins.str = ...,
+        min_rows: _builtins.int = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "labels", b"labels", "min_rows", b"min_rows", "roster", b"roster"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Masking: _TypeAlias = Masking  # noqa: Y015
 
 @_typing.final
 class Status(_message.Message):

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
-from dkde.common.errors import CancelledError, RefusedError
+from dkde.common.errors import CancelledError, RefusedError, UnreachableError
 from dkde.common.privacy.declared import declared_classes, require_declared
 from dkde.common.privacy.masks import Member
 from dkde.common.privacy.powers import SumPowers
@@ -13,7 +13,7 @@ from dkde.common.protocol import wire
 from dkde.common.protocol.messages import ALL, Contribution, Reply, Request, Summarise
 from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.protocol.selection import Selection
-from dkde.common.protocol.status import Describe, SiteStatus
+from dkde.common.protocol.status import Describe, Masking, SiteStatus
 from dkde.common.summaries.sheared import Sheared
 from dkde.common.summaries.summary import Recipe
 from dkde.site_node.policy import describing
@@ -40,7 +40,9 @@ class ReleaseMasked:
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         match request.question:
             case Describe():
-                return describing(SiteStatus(self.name, release="masked"))
+                roster = self.member.roster
+                terms = Masking(roster.names, roster.digest.hex(), self.min_rows, self.labels)
+                return describing(SiteStatus(self.name, release="masked", masking=terms))
             case Summarise() as question:
                 self._admit(question)
                 raise MasksNeeded("it answers this only under masks")
@@ -94,7 +96,7 @@ class ReleaseMasked:
             else:
                 stamp = self.member.stamp(wire.encode(selection) + str(own.fingerprint).encode())
                 return layout.pack(Sums(reply.summaries, own.dropped or 0, stamp, own.kinds))
-        except CancelledError:
+        except (CancelledError, UnreachableError):
             raise
         except Exception as error:
             veto, reason = Veto.BAD_ROWS, f"{error} ({getattr(error, 'detail', None)})"

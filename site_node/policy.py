@@ -1,16 +1,20 @@
 """What a site lets its parent ask, and what it says of itself."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from dkde.common import limits
 from dkde.common.columns import column_key, find_column
 from dkde.common.errors import OptionError, RefusedError
+from dkde.common.privacy.counts import CountNoisily
+from dkde.common.privacy.runs import Step
 from dkde.common.protocol.messages import ALL, Contribution, Reply, Request
 from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.protocol.status import Describe, Descriptions, SiteStatus
 from dkde.common.rpc.faults import public_error
 from dkde.common.rpc.server import Slots
 from dkde.common.version import VERSION
+from dkde.site_node.noisy import count_noisily, noisy_reply
 from dkde.site_node.shards.shard import Shard
 
 
@@ -30,6 +34,15 @@ class ServedColumns:
 
     def names(self) -> tuple[str, ...]:
         return self._among(self.shard.columns())
+
+    def among_served(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The served spellings of columns that the operator has named for a purpose."""
+        served, found = self.names(), []
+        for name in names:
+            if (column := find_column(name, served)) is None:
+                raise OptionError(f"the site serves no column {name!r}, only {', '.join(served)}")
+            found.append(column)
+        return tuple(found)
 
     def require(self, used: tuple[str, ...]) -> None:
         """Refuse in the same words whether a column is unlisted or absent."""
@@ -61,10 +74,19 @@ class ReleaseRows:
         return self.node.name
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
-        if not isinstance(request.question, Describe):
-            return self.node.ask(request, cancellation)
-        rows = self.shard.count_rows() if request.question.count_rows else None
-        return describing(SiteStatus(self.name, release="rows", rows=rows))
+        match request.question:
+            case Describe(count_rows):
+                rows = self.shard.count_rows() if count_rows else None
+                return describing(SiteStatus(self.name, release="rows", rows=rows))
+            case CountNoisily() as question:
+                return noisy_reply(self.name, count_noisily(self.shard, question, cancellation))
+            case Step():
+                # The coordinator could ask for its share in the open, and subtract it.
+                raise RefusedError(
+                    "it releases rows, so it cannot join a masked total; "
+                    "choose the sites of one level with --sites"
+                )
+        return self.node.ask(request, cancellation)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from dataclasses import dataclass, replace
 
-from dkde.common.errors import CancelledError, DataError, RefusedError
+from dkde.common.errors import CancelledError, DataError, RefusedError, UnreachableError
 from dkde.common.privacy.counts import TERMS, CountNoisily, NoisyCounts
 from dkde.common.privacy.declared import require_declared
 from dkde.common.protocol import wire
@@ -29,8 +29,9 @@ class ReleasePrivate:
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         question = request.question
         if isinstance(question, Describe):
-            left = self.ledger.epsilon_left()
-            return describing(SiteStatus(self.name, release="private", epsilon_left=left))
+            left, delta = self.ledger.epsilon_left(), self.ledger.delta
+            status = SiteStatus(self.name, release="private", epsilon_left=left, delta=delta)
+            return describing(status)
         if not isinstance(question, CountNoisily):
             raise RefusedError(TERMS)
         require_declared(question.selection, TERMS)
@@ -55,7 +56,7 @@ class ReleasePrivate:
             position_of(column, present)
         try:
             return count_noisily(self.shard, question, cancellation, self.ledger.delta)
-        except CancelledError:
+        except (CancelledError, UnreachableError):
             raise
         except Exception as error:
             log.warning("cannot count: %s (%s)", error, getattr(error, "detail", None))

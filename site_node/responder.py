@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dkde.common import limits
-from dkde.common.errors import Error
+from dkde.common.errors import Error, RefusedError
+from dkde.common.privacy.runs import MasksNeeded
 from dkde.common.protocol import wire
 from dkde.common.protocol.messages import Failure, Reply, Request
 from dkde.common.protocol.node import Cancellation, Node
@@ -15,6 +16,8 @@ from dkde.common.rpc.logs import log
 from dkde.common.rpc.server import Slots
 from dkde.proto.site_pb2 import Chunk
 from dkde.site_node.audit import AuditLog
+
+_REFUSALS = RefusedError.__name__, MasksNeeded.__name__
 
 
 class Responder:
@@ -58,7 +61,7 @@ class Responder:
         self, caller: str, request: Request | None, reply: Reply, size: int, seconds: float
     ) -> None:
         own = next((each for each in reply.failures if each.name == self._node.name), None)
-        event = "answered" if not own else "refused" if own.kind == "RefusedError" else "failed"
+        event = "answered" if not own else "refused" if own.kind in _REFUSALS else "failed"
         analyst, question = (request.analyst, request.question) if request else (None, None)
         self._audit.append(
             event,

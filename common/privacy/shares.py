@@ -53,7 +53,7 @@ class Veto(IntEnum):
             Veto.BAD_ROWS: (DataError, "it has a row that cannot be read or is out of bounds"),
             Veto.OVERFLOW: (LimitError, "it has so many rows that the total could overflow"),
         }[self]
-        return kind(f"a site refuses: {reason}; the masks hide which, but its own log says so")
+        return kind(f"a site refuses: {reason}; only its own log says which site")
 
 
 # The words after the vetoes. The checksum makes the words of a share add up to zero.
@@ -129,7 +129,7 @@ class Layout:
             bins = expect_kind(sums.summaries[label], Bins)
             words[part][bins.ids] = np.rint(bins.weights * _ROW)
         powers = (expect_kind(sums.summaries[label], Powers) for label in self.measured)
-        fields = [value + _BIAS for each in powers for value in each.sums.flat]
+        fields = [value + _BIAS for each in powers for value in each.sums.ravel().tolist()]
         wide = (value.to_bytes(_FIELD_BYTES, "little") for value in (*fields, sum(fields)))
         return _with_checksum(words, b"".join(wide))
 

@@ -9,6 +9,16 @@ from dkde.common.summaries.summary import Summary, expect
 
 
 @dataclass(frozen=True)
+class Masking:
+    """The terms of a site that releases masked totals."""
+
+    roster: tuple[str, ...]
+    digest: str  # of the roster's names and keys
+    min_rows: int
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class SiteStatus:
     """What is unknown, or withheld by the site's level of release, stays empty."""
 
@@ -22,6 +32,8 @@ class SiteStatus:
     rows: int | None = None
     expires: str | None = None  # its certificate; ISO, UTC
     epsilon_left: float | None = None
+    delta: float | None = None
+    masking: Masking | None = None
 
     def serves(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.columns)
@@ -62,7 +74,17 @@ def site_statuses(reply: Reply, columns: Sequence[str]) -> tuple[SiteStatus, ...
     described = reply.summaries.get(ALL)
     sites = described.sites if isinstance(described, Descriptions) else ()
     failed = [SiteStatus(each.name, not each.is_outage, each.message) for each in reply.failures]
-    return (*(_requiring(columns, site) for site in sites), *failed)
+    known = {site.name: site for site in (*sites, *failed)}
+    return (*(_requiring(columns, _with_roster(known, site)) for site in sites), *failed)
+
+
+def _with_roster(known: Mapping[str, SiteStatus], site: SiteStatus) -> SiteStatus:
+    for name in site.masking.roster if site.masking else ():
+        if (member := known.get(name)) is None or member.problem:
+            return replace(site, problem=f"site {name}, of its roster, does not answer")
+        if not (member.masking and site.masking and member.masking.digest == site.masking.digest):
+            return replace(site, problem=f"site {name} does not have the same roster")
+    return site
 
 
 def _requiring(columns: Sequence[str], site: SiteStatus) -> SiteStatus:
