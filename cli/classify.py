@@ -47,5 +47,5 @@ def _priors(texts: Sequence[str], labels: Sequence[str]) -> dict[str, float]:
     awkward = [label for label in labels if "," in label]
     alone = [text for text in texts if text.rpartition("=")[0] in awkward]
     given = assignments([text for text in texts if text not in alone], "sick=0.1")
-    given.update(text.rsplit("=", 1) for text in alone)
+    given.update(text.rpartition("=")[::2] for text in alone)
     return {name: to_number(prior) for name, prior in given.items()}

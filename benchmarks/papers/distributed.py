@@ -16,15 +16,17 @@ BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 SMALL_BUDGETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.2, 1)
 # `sample` is random, so its results are means over this many seeds.
 SAMPLES = 5
+# The paper does not give its mixture. In fewer dimensions ours keeps its first axes.
+MEANS = np.array([(-4, 0, 2, -2), (-2, 4, -4, 0), (0, -4, 0, 4), (2, 2, 4, 2), (4, -2, -2, -4)])
+DEVIATIONS = np.array([[0.5], [0.75], [1], [1.25], [1.5]])
 ACROSS = "communication c"
 LOG_LOG = {"xscale": "log", "yscale": "log"}
 
 
 def l2_error(count, d, rng):
     """Section 4.1, on five Gaussians at ten sites."""
-    means, deviations = rng.uniform(-4, 4, (5, d)), rng.uniform(0.5, 1.5, (5, d))
     which = rng.integers(5, size=count)
-    rows = means[which] + deviations[which] * rng.standard_normal((count, d))
+    rows = MEANS[which, :d] + DEVIATIONS[which] * rng.standard_normal((count, d))
     bandwidth = (4 / (count * (d + 2))) ** (1 / (d + 4)) * rows.std(axis=0, ddof=1)
     ends = zip(rows.min(axis=0) - 3 * bandwidth, rows.max(axis=0) + 3 * bandwidth, strict=True)
     axes = [np.linspace(low, high, {1: 4096, 2: 256, 4: 32}[d]) for low, high in ends]

@@ -11,8 +11,9 @@ from .charts import Panel
 
 OTHERS = ("biweight", "triweight", "gaussian", "uniform")
 ROWS = 100_000
-# By dimension: repeats, and nodes on each axis of the grid that integrates the error.
-PLAN = {1: (200, 1024), 2: (24, 128), 3: (6, 40)}
+# By dimension: repeats, nodes on each axis of the grid that integrates the error, and the fit's
+# tolerance, which must be small beside the error that is measured.
+PLAN = {1: (200, 1024, 1e-4), 2: (24, 128, 1e-3), 3: (6, 40, 3e-3)}
 
 
 def efficiency(rng):
@@ -51,7 +52,7 @@ def efficiency(rng):
 
 def _integrated_errors(d, rng):
     """By kernel, ∫(f̂ − f)² at its optimal bandwidth, on the same standard normal samples."""
-    repeats, nodes = PLAN[d]
+    repeats, nodes, tolerance = PLAN[d]
     axes = [np.linspace(-4.5, 4.5, nodes)] * d
     mesh = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
     truth, volume = multivariate_normal(np.zeros(d)).pdf(mesh), (9 / (nodes - 1)) ** d
@@ -60,7 +61,7 @@ def _integrated_errors(d, rng):
         shards = np.array_split(rng.standard_normal((ROWS, d)), 2)
         for name, kernel in KERNELS.items():
             bandwidth = optimal_bandwidth(kernel, ROWS, d, normal_curvature(d))
-            model = dkde.fit(shards, kernel=name, bandwidth=bandwidth)
+            model = dkde.fit(shards, kernel=name, bandwidth=bandwidth, tolerance=tolerance)
             errors[name][repeat] = volume * np.sum((model.density.on_grid(axes) - truth) ** 2)
     return errors
 

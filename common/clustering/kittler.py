@@ -106,7 +106,7 @@ def _pool(places: Floats) -> tuple[Floats, Integers]:
 def _cores(visits: Integers, heights: Floats, masses: Floats, least: float) -> Integers:
     """For each place in the core of a hump, the place at its peak. For the others, −1."""
     profile, steps = np.append(heights, -np.inf)[visits], np.arange(len(visits))
-    sides = np.clip(steps[:, None] + [-1, 1], 0, len(visits) - 1)
+    sides = np.column_stack([steps - 1, steps + 1]).clip(0, len(visits) - 1)
     higher = sides[steps, profile[sides].argmax(axis=1)]
     uphill = np.where(profile[higher] > profile, higher, steps)
     humps = merge_hills(profile, np.append(masses, 0)[visits], uphill, sides, least)

@@ -92,7 +92,7 @@ class Modes:
     def _search(self, points: Floats) -> Integers:
         places = self._frame.apply(points)
         size = np.abs(places).max(axis=1, keepdims=True, initial=self._horizon)
-        distances, found = self._tree.query(places * (self._horizon / size))
+        distances, found = map(np.asarray, self._tree.query(places * (self._horizon / size)))
         if (climbing := distances < self._reaches[found]).any():
             ends, _ = _climb(self._heights, self._frame, places[climbing], _STEPS_FROM_A_BORDER)
             found[climbing] = self._tree.query(self._frame.apply(ends))[1]

@@ -100,7 +100,7 @@ def test_the_more_rows_the_smaller_a_cluster_may_be(sizes, clusters):
 @pytest.mark.parametrize("make", [make_moons, make_circles])
 def test_clusters_may_be_curved(algorithm, make):
     shape = {"factor": 0.4} if make is make_circles else {}
-    rows, which = make(3000, noise=0.05, random_state=0, **shape)
+    rows, which = make(6000, noise=0.05, random_state=0, **shape)
     labels = dkde.fit(rows, bandwidth=0.08).cluster(rows, algorithm)
     assert adjusted_rand_score(which, labels) > 0.99
 
