@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from dkde.common.errors import OptionError
+from dkde.common.errors import DataError, LimitError, OptionError
 from dkde.common.methods.binning import Spline
+from dkde.common.methods.lattice import Lattice
 from dkde.common.methods.method import Allowance, BudgetTooSmall, Method, Task
 from dkde.common.methods.spectral import Spectral
 from dkde.common.methods.table import METHODS
@@ -26,6 +28,15 @@ def check_method(options: FitOptions) -> None:
 
 def plan(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, tuple[Task, Method]]:
     """Give each class its tolerance or its share of the budget, and then its method."""
+    try:
+        return _plan(options, tasks)
+    except BudgetTooSmall as short:
+        advice = "it takes at least" if options.tolerance else "the smallest that works is"
+        smallest = _smallest(options, tasks, short.factor)
+        raise OptionError(f"the budget is too small; {advice} {smallest}") from None
+
+
+def _plan(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, tuple[Task, Method]]:
     choose: Callable[[Task], Method] = METHODS.get(options.method, _auto)
     rows = sum(task.rows for task in tasks.values())
     plans, shortfalls = {}, []
@@ -43,8 +54,8 @@ def plan(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, tuple[Task
             plans[label] = task, choose(task)
         except BudgetTooSmall as short:
             shortfalls.append(short.factor)
-    if options.budget and shortfalls:
-        raise OptionError(f"the budget is too small; {_smallest(options.budget, max(shortfalls))}")
+    if shortfalls:
+        raise BudgetTooSmall(max(shortfalls))
     return plans
 
 
@@ -54,20 +65,28 @@ def _allowance(budget: Budget, share: float, values: int) -> Allowance:
     return Allowance(total=share * (budget.share or 0) * BYTES_PER_VALUE * values)
 
 
-def _smallest(budget: Budget, factor: float) -> str:
-    if budget.site_bytes is not None:
-        return f"the smallest that works is {math.ceil(budget.site_bytes * factor)}B"
-    share = (budget.share or 0) * factor
+def _smallest(options: FitOptions, tasks: Mapping[str, Task], factor: float) -> str:
+    assert options.budget is not None
+    if options.budget.site_bytes is not None:
+        return f"{math.ceil(options.budget.site_bytes * factor - 1e-9)}B"
+    share = (options.budget.share or 0) * factor
+    if share > 1:
+        try:
+            _plan(replace(options, budget=Budget(site_bytes=1)), tasks)
+        except BudgetTooSmall as short:
+            return f"{math.ceil(short.factor)}B, which is more than sending every row"
     step = 10 ** (math.floor(math.log10(share)) - 2)
-    return f"the smallest that works is {math.ceil(share / step + 1e-6) * step:.3g}"
+    return f"{min(math.ceil(share / step + 1e-6) * step, 1):.3g}"
 
 
 def _auto(task: Task) -> Method:
-    if task.allowance is None and task.dimensions <= 3 and _grid_is_affordable(task):
-        return Spline.plan(task)
     if task.allowance and Spectral.suits(task):
         return Spectral.plan_with_rival(task)
-    return METHODS["lattice"](task)
+    if task.tolerance and task.dimensions <= 3 and _grid_is_affordable(task):
+        # Under a budget a grid's size is known now, whereas a lattice's is known only to the sites.
+        with suppress(BudgetTooSmall, DataError, LimitError):
+            return Spline.plan(task)
+    return Lattice.plan(task)
 
 
 def _grid_is_affordable(task: Task) -> bool:

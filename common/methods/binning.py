@@ -11,12 +11,14 @@ from dkde.common import limits
 from dkde.common.arrays import Floats
 from dkde.common.density.grid import MAX_IDS, Grid
 from dkde.common.errors import LimitError
-from dkde.common.methods.method import BudgetTooSmall, Choice, Method, Task
+from dkde.common.methods.method import BudgetTooSmall, Choice, Method, Task, tolerance_not_held
 from dkde.common.models.report import BYTES_PER_VALUE
 from dkde.common.models.support import GridSupport
 from dkde.common.summaries.bins import Bins, Vector, expect_vector
 from dkde.common.summaries.spreading import CUBIC, LINEAR, spread
 from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
+
+_FLOAT32_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Binning(Method):
     unit: float | None = None
 
     stencil: ClassVar[int]
-    # By the kernel's power, (C, p): one row's error on one axis is at most C·(cell/h)^p.
+    # By the kernel's power, (C, p): the error from one axis is at most C·(cell/h)^p of the peak.
+    # The worst rows are ties on both sides of a point, whose kernels' errors meet there.
     errors: ClassVar[dict[int | None, tuple[float, int]]]
 
     def __post_init__(self) -> None:
@@ -43,6 +46,8 @@ class Binning(Method):
             return cls(cls.grid_of_cells(task, cls.cell_for_tolerance(task)))
         grid = cls.grid_of_nodes(task, min(task.equal_share / BYTES_PER_VALUE, limits.GRID_NODES))
         if task.tolerance is not None:
+            if task.tolerance < _FLOAT32_TOLERANCE:
+                raise tolerance_not_held("under a budget, a grid's weights have only seven digits")
             finest = np.ceil((task.high - task.low) / cls.cell_for_tolerance(task))
             cls._require_nodes(task, float(np.maximum(finest, 1).max()))
         return cls(grid, task.total_weight / task.rows)
@@ -52,9 +57,7 @@ class Binning(Method):
         """The cell comes from h, never from the range, so that an outlier cannot coarsen it."""
         assert task.tolerance is not None
         constant, order = cls.errors[task.kernel.power]
-        # The errors of the axes add up, except at a kink, where the kernel is zero on one of them.
-        axes = 1 if order == 1 and task.kernel.power else task.dimensions
-        ratio = ((task.tolerance - task.precision) / (constant * axes)) ** (1 / order)
+        ratio = ((task.tolerance - task.precision) / (constant * task.dimensions)) ** (1 / order)
         return task.bandwidth * min(ratio, 0.5)
 
     @classmethod
@@ -133,7 +136,7 @@ class Binning(Method):
 @dataclass(frozen=True)
 class Linear(Binning):
     stencil = LINEAR
-    errors: ClassVar = {None: (0.125, 2), 0: (0.29, 1), 1: (0.23, 1), 2: (0.15, 2), 3: (0.09, 2)}
+    errors: ClassVar = {None: (0.125, 2), 0: (0.29, 1), 1: (0.45, 1), 2: (0.3, 2), 3: (0.14, 2)}
 
     def smoothing(self, bandwidth: Floats) -> Floats:
         return bandwidth
@@ -144,7 +147,7 @@ class Spline(Binning):
     """Cubic B-spline weights, which keep each row's mean and add the same variance to all."""
 
     stencil = CUBIC
-    errors: ClassVar = {None: (0.0095, 4), 0: (0.36, 1), 1: (0.24, 1), 2: (0.19, 2), 3: (0.06, 2)}
+    errors: ClassVar = {None: (0.0095, 4), 0: (0.36, 1), 1: (0.48, 1), 2: (0.39, 2), 3: (0.13, 2)}
 
     def smoothing(self, bandwidth: Floats) -> Floats:
         # Under a small budget the blur may be wider than the kernel. Some smoothing must remain.

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dkde.common import limits
 from dkde.common.arrays import Floats
 from dkde.common.errors import LimitError
 from dkde.common.methods.method import Choice, Method, Task, tolerance_not_held
@@ -21,7 +22,7 @@ from dkde.common.summaries.blocks import (
 from dkde.common.summaries.cells import Cells, Mesh
 from dkde.common.summaries.coding import write_tree
 from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
-from dkde.common.summaries.thinning import Thinning, thin
+from dkde.common.summaries.thinning import Thinning, sharpening, thin
 
 # By the kernel's power: moving rows by up to δ·h on one axis gives an error of at most this
 # times δ. The worst case is ties on both sides of a point, all rounded towards it.
@@ -62,7 +63,7 @@ class Rounding(Method):
     def points(self, blocks: Blocks) -> tuple[Floats, Floats]:
         """The cells' middles and weights."""
         if blocks.shortfall:
-            raise tolerance_not_held(f"a site needs {blocks.shortfall:.2g} times its share")
+            raise tolerance_not_held(f"a site needs {blocks.shortfall:.3g} times its share")
         require_room(sum(part.cells for part in blocks.parts), len(self.mesh.step))
         weights = np.concatenate([part.content[1] for part in blocks.parts])
         return self._placed(blocks.parts, weights)
@@ -146,6 +147,8 @@ class Thinned(Rounding):
     def sharing(cls, task: Task, shares: Shares) -> Self:
         # Several times the cells that a site could send, so that this first sample does not show.
         capacity = max(32 * shares.bytes_for(max(task.site_rows, default=task.rows)), 2**17)
+        if task.rows > (most := limits.MESSAGE_BYTES // (16 * (task.dimensions + 1))):
+            capacity = min(capacity, most // len(task.site_rows))
         return cls(_mesh(task, _FINEST), shares, capacity, task.rows)
 
     @staticmethod
@@ -169,10 +172,13 @@ class Thinned(Rounding):
     def support(self, summary: Summary, task: Task) -> PointSupport:
         blocks = expect_kind(summary, Blocks)
         points, weights = self.points(blocks)
+        sides = np.array([self._sides(part) for part in blocks.parts])
+        masses = [part.count * part.unit for part in blocks.parts]
+        blur = np.average(np.square(sides) / 12, axis=0, weights=masses)
+        bandwidth = task.bandwidth * np.sqrt(1 - sharpening(blur.sum()) * blur)
         # Evaluating need be no more exact than the rounding.
-        side = min(self._sides(part).max() for part in blocks.parts)
-        precision = max(1e-4 * min(side, 1), task.precision)
-        return PointSupport(points, weights, task.bandwidth, precision)
+        precision = max(1e-4 * min(sides.max(axis=1).min(), 1), task.precision)
+        return PointSupport(points, weights, bandwidth, precision)
 
     def describe(self, summary: Summary) -> Choice:
         parts = expect_kind(summary, Blocks).parts
@@ -192,8 +198,8 @@ class Thinned(Rounding):
 
 def _mesh(task: Task, ratio: float) -> Mesh:
     """The mesh over the rows whose steps are at most this many bandwidths, or the rows' own."""
+    if (np.maximum(-task.low, task.high) * 1e-150 > task.bandwidth).any():
+        raise LimitError("the rows lie too many bandwidths from zero; use a larger bandwidth")
     finest = np.spacing(np.abs(np.clip(0, task.low, task.high)))
     step = np.ldexp(0.5, np.frexp(np.maximum(ratio * task.bandwidth, finest))[1])
-    if (np.maximum(-task.low, task.high) * 1e-300 > step).any():
-        raise LimitError("the rows span too many bandwidths; use a larger bandwidth")
     return Mesh(*(tuple(each.tolist()) for each in (task.low, task.high, step, task.bandwidth)))

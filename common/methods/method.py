@@ -48,7 +48,9 @@ class Task:
     def equal_share(self) -> float:
         """The bytes for each site, if all send as many."""
         assert self.allowance is not None
-        return self.allowance.each or (self.allowance.total or 0) / max(len(self.site_rows), 1)
+        share = self.allowance.each or (self.allowance.total or 0) / max(len(self.site_rows), 1)
+        # The margin keeps a share that is whole on paper from rounding down.
+        return share * (1 + 1e-13)
 
 
 class Method(Recipe):

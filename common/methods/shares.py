@@ -7,7 +7,7 @@ in bandwidths. The first round shows only the rows' spread, so they are taken to
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,23 +46,22 @@ def divide(task: Task, least: int, *, lattice: bool, spectral: bool) -> Shares:
     """Shares that use the task's allowance, for sites that may use these methods."""
     assert task.allowance is not None
     each = min(task.equal_share, limits.MESSAGE_BYTES / max(len(task.site_rows), 2))
-    # The margin keeps a share that is whole on paper from rounding down.
-    if each + 1e-7 < least:
+    if each < least:
         raise BudgetTooSmall(least / each)
     if task.allowance.total is None or not lattice or each <= least:
-        return Shares(int(each + 1e-7), int(each + 1e-7))
+        return Shares(int(each), int(each))
     rows, total = np.array(task.site_rows, np.float64), each * len(task.site_rows)
 
     def at(blur: float) -> Shares:
         most = least + spectral_bytes(task, min(blur, _COARSEST)) if spectral else total
-        cells = lattice_cells(task, min(blur, _COARSEST))
+        cells = _lattice_cells(task, min(blur, _COARSEST))
         return Shares(least, min(most, total), cells, min(1, _COARSEST / blur))
 
     blur = least_blur(lambda blur: at(blur).each(rows).sum() <= total)
     shares = at(blur)
     # Spend what is left where even the least blur costs less than the budget.
-    extra = (total - shares.each(rows).sum()) / len(rows) - 1e-6
-    return Shares(least + max(extra, 0), shares.most + max(extra, 0), shares.cells, shares.scale)
+    extra = max(float(total - shares.each(rows).sum()) / len(rows) - 1e-6, 0)
+    return replace(shares, least=least + extra, most=min(shares.most + extra, total))
 
 
 def least_blur(affordable: Callable[[float], bool]) -> float:
@@ -73,23 +72,23 @@ def least_blur(affordable: Callable[[float], bool]) -> float:
     return math.exp(high)
 
 
-def lattice_cells(task: Task, blur: float) -> float:
+def _lattice_cells(task: Task, blur: float) -> float:
     """The cells that the bulk of the rows fills, when rounding to them adds this blur."""
     step = blur * math.sqrt(24 / task.dimensions)
-    sides = np.maximum(math.sqrt(2 * math.pi * math.e) * spread(task) / step, 1)
+    sides = np.maximum(math.sqrt(2 * math.pi * math.e) * _spread(task) / step, 1)
     return math.exp(min(np.log(sides).sum(), 600))
 
 
 def spectral_bytes(task: Task, blur: float) -> float:
     """The kernel damps frequency ω by exp(−ω²/2), and each is sent to the bits that outlast it."""
     d, reach = task.dimensions, math.sqrt(2 * math.log(1 / min(blur, 0.9)))
-    window = np.minimum((task.high - task.low) / task.bandwidth, 10 * spread(task)) + 2 * reach
+    window = (task.high - task.low) / task.bandwidth + 2 * reach
     ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1) * reach**d
     frequencies = ball * np.prod(window / (2 * math.pi))
     return float(frequencies * (reach**2 / (d + 2) / math.log(2) + 0.5) / 8)
 
 
-def spread(task: Task) -> Floats:
+def _spread(task: Task) -> Floats:
     """The rows' standard deviation in bandwidths, disregarding a few distant rows."""
     deviation = task.deviation / task.bandwidth
     # Where those make the deviation, assume the one for which a rule gives this bandwidth.

@@ -28,6 +28,8 @@ _CELL = {1: 0.4, 2: 0.4, 3: 0.5}
 _PAD = 15  # cells beyond the rows, by which a kernel has fallen to 1e-10
 # Nodes of a table, and of the finer grid on which rows are binned.
 _TABLE_NODES, _FINE_NODES = 2**22, 2**24
+# Ten times the error with which a table stands for a density.
+_LEAST_TOLERANCE = 1e-8
 # Between the nodes, an error is at most this many times the largest at them.
 _BETWEEN_NODES = 2.0
 
@@ -82,7 +84,10 @@ class Spectral(Method):
         if task.kernel.power is not None or task.dimensions not in _CELL:
             raise OptionError("the method spectral needs the gaussian kernel and at most 3 columns")
         if not cls.suits(task):
-            raise LimitError("the rows span too many bandwidths for spectral; use lattice or auto")
+            reason = "the rows span too many bandwidths" + " at this tolerance" * bool(
+                task.tolerance
+            )
+            raise LimitError(f"{reason} for the method spectral; use lattice or auto")
         return cls._planned(task, divide(task, 4 * task.dimensions, lattice=False, spectral=True))
 
     @classmethod
@@ -99,7 +104,7 @@ class Spectral(Method):
         if task.kernel.power is not None or task.dimensions not in _CELL:
             return False
         needed = 1 if task.tolerance is None else _refinement(task, task.tolerance / 10)
-        return needed <= _finest(task)
+        return needed <= _finest(task) and (task.tolerance or 1) >= _LEAST_TOLERANCE
 
     @classmethod
     def _planned(cls, task: Task, shares: Shares, rival: Rounding | None = None) -> Self:
@@ -111,7 +116,7 @@ class Spectral(Method):
         return cls(Spline.grid_of_cells(task, cell), refinement, shares, rival)
 
     def summarise(self, rows: Rows) -> Summary:
-        rival = self.rival and self.rival.summarise(rows)
+        rival = self.rival.summarise(rows) if self.rival else None
         return _Streams(spread(rows, self.grid, CUBIC), len(rows.values), rival)
 
     def finish(self, summary: Summary) -> Spectra:
@@ -173,7 +178,7 @@ class Spectral(Method):
         error = _BETWEEN_NODES * (measured + floored) + _binning_error(task, self.refinement)
         allowed = (task.tolerance - task.precision) / (2 if mixed else 1)
         if error > allowed:
-            raise tolerance_not_held(f"its error could be {error / allowed:.2g} times too large")
+            raise tolerance_not_held(f"it holds only about {task.tolerance * error / allowed:.2g}")
 
     @property
     def _box(self) -> tuple[Integers, Integers]:

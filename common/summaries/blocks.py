@@ -33,7 +33,7 @@ class Block:
     def content(self) -> tuple[Integers, Floats]:
         """The cells' keys and weights."""
         keys, counts = read_tree(self.code, self.cells, self.count, self.depth)
-        return keys, self.unit * (counts if self.weights is None else self.weights)
+        return keys, np.multiply(self.unit, counts if self.weights is None else self.weights)
 
     def points(self, mesh: Mesh) -> Floats:
         """The middle of the values that each cell stands for."""

@@ -1,20 +1,25 @@
 """Fitting a site's cells into so many bytes, by rounding them further or by leaving rows out."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.summaries.blocks import Block, used_levels, without_spare_bits
-from dkde.common.summaries.cells import Cells, Mesh
+from dkde.common.summaries.cells import Cells, Mesh, key_places
 from dkde.common.summaries.coding import WORD, words_for, write_tree
 from dkde.common.summaries.summary import Summary
 
 # In an estimate of the usual smoothness, h²·f″/f is about this on each axis.
 _CURVATURE = 0.35
+# Cells of more bandwidths than this show as lumps in every marginal, so any sample is better.
+_WIDEST = 3.0
+_SHARPENED = 1.5  # how much more a shift shows under the narrower kernel
+_USELESS = 2.0  # the squared error of a model that is nowhere near the rows
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,14 @@ def even_sample(weights: Floats, size: int, phase: float) -> Integers:
     return np.diff(drawn, prepend=0)
 
 
+def sharpening(variance: float) -> float:
+    """How much of the variance that rounding adds, over all axes, to take out of the kernel.
+
+    A narrower kernel undoes the blur but shows each row's shift more, so coarse cells keep theirs.
+    """
+    return math.exp(-variance)
+
+
 def thin(stream: Thinning, mesh: Mesh, room: int, all_rows: int) -> Block:
     """The block of at most `room` bytes with the least modelled error."""
     cells = stream.cells
@@ -64,7 +77,7 @@ def thin(stream: Thinning, mesh: Mesh, room: int, all_rows: int) -> Block:
         kept, count = np.flatnonzero(sums), int(sums.sum())
         prefixes = keys[: words_for(depth)].take(starts[kept], axis=1)
         code = write_tree(prefixes, sums[kept], depth, room - len(spare))
-        return code and Block(spare, depth, len(kept), count, total / count, code)
+        return Block(spare, depth, len(kept), count, total / count, code) if code else None
 
     best, least, depth = None, np.inf, 0
     for size in _sizes(cells, room):
@@ -72,9 +85,9 @@ def thin(stream: Thinning, mesh: Mesh, room: int, all_rows: int) -> Block:
         sampling = errors.sampling(counts)
         if sampling >= least:
             break
-        if best is not None and sampling < least / 200:
+        if sampling < least / 200 and least < _USELESS:
             continue
-        found = _last(depth, errors.depth, lambda depth, counts=counts: block(counts, depth))  # type: ignore[misc]
+        found = _last(depth, errors.depth, partial(block, counts))
         depth = found.depth
         if (error := sampling + errors.rounding(counts, depth)) < least:
             best, least, is_sample = found, error, sampling > error / 20
@@ -101,7 +114,7 @@ def _sizes(cells: Cells, room: int) -> Iterator[int]:
 
 
 def _last(low: int, high: int, attempt: Callable[[int], Block | None]) -> Block:
-    """The block for the largest number up to `high` that gives one, which is probably near `low`."""
+    """The block of the largest number up to `high` that gives one. Probably near `low`."""
     best, stride = attempt(low), 1
     while best is None:
         low, high = low // 2, low - 1
@@ -145,23 +158,47 @@ class _Errors:
         return float(np.mean([_energy(excess, starts) for starts in self._neighbourhoods]))
 
     def rounding(self, counts: Integers, depth: int) -> float:
-        """Each row's own shift, and then the blur and the ripple that all the shifts make."""
-        sides, drawn = self._sides[depth], counts / counts.sum()
+        """Each row's own shift, and the blur, ripple and drift that they make together."""
+        sides = self._sides[depth]
+        if sides.max() > _WIDEST:
+            return _USELESS + float(sides.max())
         variance = np.square(sides).sum() / 12
-        shifts = -2 * np.expm1(-variance / 4) * np.square(drawn).sum()
-        ripples = np.maximum(2 * np.exp(-np.square(2 * np.pi / (sides + 1e-9))), sides / 3.545 - 1)
-        ripple = np.expm1(min(np.log1p(ripples).sum(), 600))
-        blur = min(_CURVATURE * variance / 2, 1) ** 2
-        return float(shifts + (blur + ripple) * self.sites * self._signal + ripple * shifts)
+        shifts = -2 * np.expm1(-variance / 4) * np.square(counts / counts.sum()).sum()
+        ripple = 2 * np.exp(-np.square(2 * np.pi / (sides + 1e-9))).sum()
+        blur = min(_CURVATURE * variance / 2 * (1 - sharpening(variance)), 1) ** 2
+        return float(
+            _SHARPENED * shifts + (blur + ripple + self._drifts[depth]) * self.sites * self._signal
+        )
 
     @cached_property
-    def _sides(self) -> Floats:
-        """(depth + 1, d): the side, in bandwidths, of a uniform blur like that of each depth."""
+    def _halves(self) -> Floats:
+        """(depth + 1, d): how far, in bandwidths, each level's bit moves a row."""
         axes, bits = self.mesh.levels[:, used_levels(self.mesh, self.spare)]
         halves = np.zeros((len(axes) + 1, len(self.spare)))
         ratios = np.divide(self.mesh.step, self.mesh.bandwidth)
         halves[np.arange(len(axes)), axes] = np.ldexp(ratios[axes], bits)
-        return np.sqrt(3 * np.square(halves)[::-1].cumsum(axis=0)[::-1])
+        return halves
+
+    @cached_property
+    def _sides(self) -> Floats:
+        """At each depth, the sides of a uniform blur like that of the levels left out."""
+        return np.sqrt(3 * np.square(self._halves)[::-1].cumsum(axis=0)[::-1])
+
+    @cached_property
+    def _drifts(self) -> Floats:
+        """At each depth, the error from rows that crowd to one side of their cells."""
+        masses = np.add.reduceat(self.shares, self._kernels)
+        weights = self.shares * masses.repeat(np.diff(self._kernels, append=len(self.shares)))
+        sizes, leans = self._halves.max(axis=1), np.zeros((len(self._halves), 1))
+        levels = np.flatnonzero((sizes > 1 / 32) & (sizes < _WIDEST))
+        for level, word, bit in zip(levels, *key_places(levels), strict=True):
+            leans[level] = np.average(self.keys[word] >> bit & 1, weights=weights) - 0.5
+        return np.square((leans * self._halves)[::-1].cumsum(axis=0)[::-1]).sum(axis=1) / 2
+
+    @cached_property
+    def _kernels(self) -> Integers:
+        """Where each cell of about a kernel's size begins."""
+        return _starts(self.keys, int(np.argmax(self._sides.max(axis=1) <= 4)))
 
     @cached_property
     def _neighbourhoods(self) -> list[Integers]:
@@ -173,9 +210,7 @@ class _Errors:
     @cached_property
     def _signal(self) -> float:
         """The density's own square, from the pairs of rows in a cell of the kernel's size."""
-        depth = int(np.argmax(self._sides.max(axis=1) <= 4))
-        pairs = _energy(self.shares, _starts(self.keys, depth))
-        return max(pairs - float(np.square(self.shares).sum()), 0.0)
+        return max(_energy(self.shares, self._kernels) - float(np.square(self.shares).sum()), 0.0)
 
 
 def _energy(values: Floats, starts: Integers) -> float:

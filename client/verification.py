@@ -1,0 +1,66 @@
+"""Measuring a model's real error, with one exact round."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dkde.common import limits
+from dkde.common.errors import DataError, OptionError
+
+if TYPE_CHECKING:
+    from dkde.federation import Federation
+    from dkde.model import Model
+
+POINTS = 2_000
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A model's errors against the pooled estimate, as seen at so many points."""
+
+    points: int
+    largest_error: float  # over the peak
+    l2_error: float  # over the pooled estimate's own L2 norm
+    l1_error: float  # from 0 to 2
+    tolerance: float | None  # what the fit promised
+    holds: bool | None  # None if it promised nothing
+
+
+def verify(
+    federation: "Federation", model: "Model | str", *, count: int = POINTS, seed: int | None = None
+) -> Verification:
+    """Compare a model, or a stored one by its name, with the sites' exact sums.
+
+    The points are drawn from the model, so they fall where its mass is in any dimension. Each
+    site sums `count` kernels for each of its rows, and must still hold the rows of the fit.
+    """
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise OptionError("the number of points is a whole number, at least 1")
+    if seed is not None and seed < 0:
+        raise OptionError("a seed is not negative")
+    limits.require("points", count, limits.POINTS)
+    model = federation.model(model) if isinstance(model, str) else model
+    record = model.record
+    if tuple(model.columns) != record.columns or model.n != record.report.rows:
+        raise OptionError("verify needs the whole model, not a marginal, conditional or class")
+
+    points = model.density.sample(int(count), np.random.default_rng(seed))
+    exact = federation.exact_logpdf(record, points)
+    if (peak := exact.max()) == -np.inf:
+        raise DataError("the pooled estimate is zero at every point drawn from the model")
+    # In units of the peak, because the square of a density in many dimensions can underflow.
+    ours, theirs = model.density.pdf(points) / np.exp(peak), np.exp(exact - peak)
+
+    # An integral is a mean over the draws of the integrand over the model's density.
+    weights = np.divide(1, ours, out=np.zeros(len(ours)), where=ours > 0)
+    largest = float(np.abs(ours - theirs).max())
+    l2 = float(np.sqrt(np.square(ours - theirs) @ weights / (np.square(theirs) @ weights)))
+    # Both have a mass of 1, so the model's excess equals its lack, where no draw may fall.
+    excess = 2 * np.maximum(ours - theirs, 0) * weights
+    l1, tolerance = float(excess.mean()), record.report.tolerance
+    # The L1 error is estimated, so it must pass the tolerance by more than chance would.
+    least_l1 = l1 - 3 * float(excess.std()) / count**0.5
+    promised = least_l1 if record.options.kernel == "uniform" else largest
+    holds = None if tolerance is None else promised <= tolerance
+    return Verification(int(count), largest, l2, l1, tolerance, holds)
