@@ -13,7 +13,7 @@ from dkde.common.density.grid import Grid
 from dkde.common.density.kernels import GAUSSIAN, KERNELS, Kernel
 from dkde.common.density.points import PointDensity, logs_or
 from dkde.common.density.sources import Profile, Sources
-from dkde.common.density.splines import Function, Tabulated, look_up
+from dkde.common.density.splines import Function, Table, Tabulated, integral, look_up
 from dkde.common.density.sums import Blocks
 from dkde.common.errors import DataError
 
@@ -126,7 +126,7 @@ class FlooredDensity(GridDensity):
         return np.maximum(self._spread(axes), 0) / self._mass
 
     def cdf(self, points: Floats) -> Floats:
-        return self._body.cdf(points)
+        return np.minimum(look_up(self._integral, points, lambda x: self._body.cdf(x)), 1)
 
     def marginal(self, axes: Sequence[int]) -> Density:
         if len(axes) == self.dimensions:
@@ -194,6 +194,14 @@ class FlooredDensity(GridDensity):
         return float(mass)
 
     @cached_property
+    def _integral(self) -> list[Table]:
+        grid, values = self._smoothed
+        cell = np.array(grid.cell)
+        if self.dimensions > 3 or (cell > self.bandwidth / 2).any():
+            return []
+        return [integral(np.maximum(values, 0), grid.locate(np.zeros(1, np.int64))[0], cell)]
+
+    @cached_property
     def _noise(self) -> float:
         _, values = self._smoothed
         noise = np.clip(-2 * values.min(), 1e-12 * values.max(), values.max() / 4)
@@ -219,7 +227,9 @@ class FlooredDensity(GridDensity):
             profiles = [Profile(GAUSSIAN.pdf, width, self.reach) for width in first]
             values = self.sources.spread([grid.axis(a) for a in range(len(cell))], profiles)
         ids = np.flatnonzero(values > 0)
-        return GridDensity(grid, ids, values.ravel()[ids], kernel, narrow, self.precision)
+        # Precision is judged on a lone kernel, and these add up to something far smoother.
+        precision = max(self.precision, 1e-4 if self.kernel.power is None else 1e-2)
+        return GridDensity(grid, ids, values.ravel()[ids], kernel, narrow, precision)
 
 
 def _on_nodes(grid: Grid, ids: Integers, weights: Floats) -> Sources:

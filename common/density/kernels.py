@@ -107,9 +107,9 @@ class Kernel:
             return rng.uniform(-self.radius, self.radius, shape)
         # Ulrich's method for symmetric beta distributions (1984). Single precision resolves a
         # ten-millionth of the bandwidth, and its functions vectorise.
-        lengths, turns = rng.random((2, *shape), np.float32)
-        lengths = np.sqrt(1 - lengths ** np.float32(1 / (self.power + 0.5)))
-        return np.multiply(lengths * np.cos(np.float32(np.pi) * turns), self.radius, dtype=float)
+        lengths = np.sqrt(1 - rng.random(shape, np.float32) ** np.float32(1 / (self.power + 0.5)))
+        lengths *= np.cos(np.float32(np.pi) * rng.random(shape, np.float32))
+        return np.multiply(lengths, self.radius, dtype=float)
 
 
 def _beta_integral(power: int) -> float:

@@ -114,6 +114,7 @@ class Mirrors:
         yield rows, np.full(len(rows), np.inf), above[rows] * factors[rows]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def joined(terms: Iterator[Terms]) -> Terms:
     rows, places, numbers = map(np.concatenate, zip(*terms, strict=True))
     return rows, places, numbers

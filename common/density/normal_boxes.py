@@ -10,10 +10,11 @@ from dkde.common.density.kernels import GAUSSIAN
 _QUASI_RANDOM_POINTS = 2**15
 
 
+@np.errstate(over="ignore")
 def box_mass(
     centres: Floats, weights: Floats, covariance: Floats, low: Floats, high: Floats
 ) -> float:
-    """Exact if the box has ends on up to two axes, else to about 1e-4. Centres are (d, n)."""
+    """Exact if the box has ends on up to two axes, else to 3e-4 or so. Centres are (d, n)."""
     if (low >= high).any():
         return 0.0
     axes = np.flatnonzero(np.isfinite(low) | np.isfinite(high))
@@ -23,22 +24,27 @@ def box_mass(
     # The axes' own masses bound each Gaussian's, and settle most of them.
     masses = GAUSSIAN.mass(starts, ends)
     most, least = masses.min(axis=0, initial=1), np.maximum(1 - (1 - masses).sum(axis=0), 0)
-    doubt = weights * (most - least)
-    open_ = doubt > 1e-13 * (weights @ most) / len(weights) + 1e-15 * weights * most
-    total = weights[~open_] @ most[~open_]
-    if len(axes) < 2 or not open_.any():
-        return min(float(weights @ most), 1.0)
-    starts, ends, least, most = starts[:, open_], ends[:, open_], least[open_], most[open_]
-    if len(axes) == 2:
-        total += weights[open_] @ np.clip(_rectangles(starts, ends, correlation[0, 1]), least, most)
-    else:
-        # Each Gaussian gets quasi-random points in proportion to what is in doubt about it.
-        uniform, doubt = _sobol(len(axes)), doubt[open_].cumsum()
-        chosen = doubt.searchsorted(uniform[0] * doubt[-1])
-        estimates = _separated(starts[:, chosen], ends[:, chosen], correlation, uniform[1:])
-        settled = np.mean((estimates - least[chosen]) / (most - least)[chosen])
-        total += weights[open_] @ least + doubt[-1] * np.clip(settled, 0, 1)
-    return min(float(total), 1.0)
+    total = weights @ most
+    open_ = np.flatnonzero(most - least > 1e-15 + 1e-13 * total)
+    if len(axes) > 1 and len(open_):
+        starts, ends, least, most = starts[:, open_], ends[:, open_], least[open_], most[open_]
+        if len(axes) == 2:
+            exact = np.clip(_rectangles(starts, ends, correlation[0, 1]), least, most)
+            total -= weights[open_] @ (most - exact)
+        else:
+            # Each Gaussian gets quasi-random points in proportion to its estimate's spread.
+            spreads, uniform = np.sqrt(most * (most - least)), _sobol(len(axes))
+            shares = (weights[open_] * spreads).cumsum()
+            chosen = shares.searchsorted(uniform[0] * shares[-1])
+            # With its tightest axis first, an estimate can only fall short of that axis's mass.
+            tightest, shortfall = masses.argmin(axis=0)[open_][chosen], 0.0
+            for first in np.unique(tightest):
+                own, order = tightest == first, np.roll(np.arange(len(axes)), -first)
+                box = starts[:, chosen[own]][order], ends[:, chosen[own]][order]
+                estimates = _separated(*box, correlation[order][:, order], uniform[1:, own])
+                shortfall += np.sum((most[chosen[own]] - estimates) / spreads[chosen[own]])
+            total -= shares[-1] * shortfall / len(chosen)
+    return float(np.clip(total, 0, 1))
 
 
 def _rectangles(starts: Floats, ends: Floats, correlation: float) -> Floats:

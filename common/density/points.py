@@ -1,6 +1,5 @@
 """The density of weighted points, from which every other density is made."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 
@@ -21,8 +20,8 @@ from dkde.common.errors import DataError
 class PointDensity(Density):
     """Σ w Π K((x − s)/h)/h over the points s, with the weights scaled to a sum of 1.
 
-    With a `precision` of 0 it is exact. Otherwise `pdf` may err by that share of the peak, and
-    `logpdf` and `cdf` by that much.
+    With a `precision` of 0 it is exact. Otherwise `pdf` may err by that share of the peak,
+    `cdf` by that much, and `logpdf` by a few times as much.
     """
 
     def __init__(
@@ -62,8 +61,12 @@ class PointDensity(Density):
         return logs_or(values, np.isnan(values), points, self._summed_logpdf)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
-        if self.sources.is_scattered and self._pdf_tables.tables(math.prod(map(len, axes))):
-            return super().on_grid(axes)
+        tabulates = self.precision and self.kernel.power is None and self.dimensions <= 3
+        if tabulates and self.sources.is_scattered:
+            reaches = zip(axes, self.reach * self.bandwidth, self.sources.levels, strict=True)
+            widths = [np.sum(np.abs(x - np.median(own[:99])) < reach) for x, reach, own in reaches]
+            if self.sources.seconds(widths) > 0.5:
+                return super().on_grid(axes)
         return self._spread(axes)
 
     def _spread(self, axes: Sequence[Floats]) -> Floats:
@@ -83,6 +86,7 @@ class PointDensity(Density):
     def probability(self, low: Floats, high: Floats) -> float:
         return min(self.positive().mass(list(np.column_stack([low, high])[:, None])), 1.0)
 
+    @np.errstate(over="ignore")
     def mass(self, intervals: Sequence[Floats]) -> float:
         """The integral over some intervals of each axis, which are given as (k, 2)."""
         masses = self.sources.weights
@@ -109,7 +113,7 @@ class PointDensity(Density):
         weights = np.copysign(np.exp(logs - logs.max()), self.sources.weights)
         return self._reduced(self.other_axes(values), weights)
 
-    @np.errstate(divide="ignore")
+    @np.errstate(divide="ignore", over="ignore")
     def log_terms(self, values: Mapping[int, Floats]) -> Floats:
         """For each source, log |w| Π Σ K((x − s)/h)/h over the given axes and their values x."""
         logs = np.log(np.abs(self.sources.weights))

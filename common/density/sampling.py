@@ -12,7 +12,7 @@ from dkde.common.threads import parallel_map, slices
 
 # Each task has a generator of its own, so the draws do not depend on the number of cores.
 _TASK_DRAWS = 2**17
-_CACHED_DRAWS = 2**13
+_CACHED_VALUES = 12_000
 
 
 class Sampler:
@@ -35,7 +35,7 @@ class Sampler:
     def _fill(self, out: Floats, seed: int) -> None:
         rng = np.random.Generator(np.random.SFC64(seed))
         table = self._kept, self._owners, self._centres, self._bandwidth
-        for part in slices(len(out), _CACHED_DRAWS):
+        for part in slices(len(out), _CACHED_VALUES // out.shape[1]):
             noise = self._kernel.sample(out[part].shape, rng)
             _place(*table, rng.random(len(noise)), noise, out[part])
 

@@ -67,6 +67,10 @@ class Sources:
         """Whether there are many sources, none of which share a level."""
         return len(self.levels) > 1 and min(map(len, self.levels)) == len(self.weights) > 4096
 
+    def seconds(self, widths: Sequence[float]) -> float:
+        """Roughly the least time that `spread` takes, if a source reaches so many nodes an axis."""
+        return len(self.levels[0]) * (1e-8 * sum(widths) + 2e-10 * math.prod(widths))
+
     def moved(self, origin: Floats) -> "Sources":
         """The same sources, measured from `origin`."""
         levels = [levels - origin[a] for a, levels in enumerate(self.levels)]

@@ -91,6 +91,16 @@ def look_up(tables: Sequence[Table], points: Floats, otherwise: Function) -> Flo
     return values
 
 
+def integral(values: Floats, origin: Floats, step: Floats) -> Table:
+    """The cdf of a density that has these values on a grid which resolves and holds it."""
+    values = np.pad(values, 4)
+    for a in range(values.ndim):
+        # The sum up to a node is the integral up to half a step on, but for 1/24 of its second
+        # difference.
+        sharpened(np.cumsum(values, axis=a, out=values), a, 1 / 6 - 1 / 24)
+    return Table(values / values.flat[-1], origin - 3.5 * step, step)
+
+
 def sharpened(values: Floats, axis: int, by: float = 1 / 6) -> Floats:
     """Take out of `values`, in place, the blur that a spline adds along one axis."""
     along = np.moveaxis(values, axis, 0)

@@ -120,11 +120,10 @@ class Tabulator:
         return Tabulated(partial(build, step), seconds + extra_seconds, a_point)
 
     def _spreading(self, step: float, reach: float) -> float:
-        """The seconds that it takes to add sources to a table one by one, where that is needed."""
-        if not (self.sources.is_scattered and step and len(self.bandwidth) <= 3):
+        """The seconds that it takes to add a kernel to a table at each level of the first axis."""
+        if not step or len(self.bandwidth) > 3:
             return 0.0
-        nodes = (2 * reach / step + 1) ** len(self.bandwidth)
-        return (1e-6 + 2e-10 * nodes) * len(self.sources.weights)
+        return self.sources.seconds([2 * reach / step + 1] * len(self.bandwidth))
 
     def _gaussian(self, step: float, relative: bool) -> list[Table]:
         # A spline adds a variance of step²/3 and a fourth cumulant of −step⁴/30, so the

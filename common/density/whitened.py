@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from dkde.common.arrays import Floats
-from dkde.common.density.density import NO_MASS, Density
+from dkde.common.compiled import compiled
+from dkde.common.density.density import NO_MASS, Density, frozen
 from dkde.common.density.kernels import GAUSSIAN
 from dkde.common.density.normal_boxes import box_mass
 from dkde.common.density.points import PointDensity
 from dkde.common.density.shear import Shear
-from dkde.common.density.splines import Table, Tabulated, look_up, sharpened
+from dkde.common.density.splines import Table, Tabulated, integral, look_up
 from dkde.common.errors import DataError
 from dkde.common.threads import parallel_map
 
@@ -51,7 +52,8 @@ class Whitened(Density):
         return box_mass(self._centres, weights, self._covariance, low - centre, high - centre)
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.shear.undo(self.inner.sample(count, rng))
+        draws = self.inner.sample(count, rng)
+        return _mapped(draws, np.zeros(self.dimensions), self.shear.lower, self.shear.centre)
 
     def marginal(self, axes: Sequence[int]) -> Density:
         axes, count = list(axes), len(axes)
@@ -84,12 +86,8 @@ class Whitened(Density):
         low, high = centres.min(axis=1) - margin, centres.max(axis=1) + margin
         return self.shear.centre + low, self.shear.centre + high
 
-    @np.errstate(over="ignore", invalid="ignore")
     def _sheared(self, points: Floats) -> Floats:
-        sheared = self.shear.apply(points)
-        # An infinite coordinate turns the others into NaN.
-        np.copyto(sheared, np.inf, where=np.isnan(sheared))
-        return sheared
+        return _mapped(points, self.shear.centre, self.shear.inverse, np.zeros(self.dimensions))
 
     @cached_property
     def _cdf_tables(self) -> Tabulated:
@@ -99,19 +97,15 @@ class Whitened(Density):
         # The kernel's width along each axis when the other is held.
         step = np.diag(np.linalg.inv(self._covariance)) ** -0.5
         step *= min(0.5, (100 * self.inner.precision) ** 0.25)
-        margin = 6.5 * np.sqrt(np.diag(self._covariance)) + 4 * step
+        margin = 6.5 * np.sqrt(np.diag(self._covariance))
         origin = self.shear.centre + self._centres.min(axis=1) - margin
         counts = np.ceil((np.ptp(self._centres, axis=1) + 2 * margin) / step)
         if counts.prod() > _TABLE_NODES:
             return Tabulated(tuple, 0)
 
         def build() -> list[Table]:
-            # A node's mass lies around it, so the sum up to a node is the cdf half a step on.
             values = self.on_grid([origin[a] + step[a] * np.arange(counts[a]) for a in (0, 1)])
-            for a in 0, 1:
-                # That sum lacks 1/24 of the second difference, and a spline adds 1/6.
-                values = sharpened(values.cumsum(axis=a), a, 1 / 6 - 1 / 24)
-            return [Table(values / values[-1, -1], origin + step / 2, step)]
+            return [integral(values, origin, step)]
 
         return Tabulated(build, 1e-7 * counts.prod(), 2e-4 + 1e-7 * self._centres.shape[1])
 
@@ -124,3 +118,21 @@ class Whitened(Density):
     def _covariance(self) -> Floats:
         root = self.shear.lower * self.inner.positive().bandwidth
         return root @ root.T
+
+
+def _mapped(points: Floats, start: Floats, lower: Floats, end: Floats) -> Floats:
+    """end + lower·(x − start), which numpy is slow to take over rows so short."""
+    out = np.empty(points.shape)
+    _map(frozen(points), frozen(start), frozen(lower), frozen(end), out)
+    return out
+
+
+@compiled(fastmath={"contract"})
+def _map(points: Floats, start: Floats, lower: Floats, end: Floats, out: Floats) -> None:
+    for i in range(len(points)):
+        for a in range(len(start)):
+            total = 0.0
+            for b in range(a + 1):
+                total += lower[a, b] * (points[i, b] - start[b])
+            # An infinite coordinate turns the later ones into NaN.
+            out[i, a] = np.inf if np.isnan(total) else end[a] + total

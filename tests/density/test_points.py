@@ -104,11 +104,13 @@ def test_scattered_points_are_tabulated(kernel, precision, kind, dimensions):
     assert_allclose(density.logpdf(points), expected, atol=3 * precision)
 
 
-def test_a_large_grid_of_scattered_points():
+@pytest.mark.parametrize(("precision", "count"), [(0, 150), (1e-5, 1500)])
+def test_a_large_grid_of_scattered_points(precision, count):
     rows, h = rows_of("skewed", 20_000, 2), np.full(2, 0.5)
-    axes = [np.linspace(0, 5, 200), np.linspace(0, 4, 150)]
-    values = PointDensity(rows, np.ones(len(rows)), GAUSSIAN, h).on_grid(axes)
-    assert_allclose(values.ravel()[::211], reference_pdf(rows, mesh(axes)[::211], h), atol=1e-12)
+    axes = [np.linspace(0, 5, 200), np.linspace(0, 4, count)]
+    values = PointDensity(rows, np.ones(len(rows)), GAUSSIAN, h, precision).on_grid(axes)
+    expected = reference_pdf(rows, mesh(axes)[::1009], h)
+    assert_allclose(values.ravel()[::1009], expected, atol=max(precision * expected.max(), 1e-12))
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])

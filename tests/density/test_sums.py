@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -70,3 +73,13 @@ def test_nothing_sums_to_minus_infinity(kernel):
     assert (log_kernel_sums(rows[:0], None, rows, kernel, h) == -np.inf).all()
     assert (log_kernel_sums(rows, np.zeros(2), rows, kernel, h) == -np.inf).all()
     assert log_kernel_sums(rows, None, rows[:0], kernel, h).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("modules", "heavy"),
+    [("density grid kernels shear", "numba"), ("sums gridded bounded whitened", "scipy.special")],
+)
+def test_heavy_libraries_are_imported_only_when_needed(modules, heavy):
+    imports = ", ".join(f"dkde.common.density.{name}" for name in modules.split())
+    code = f"import sys, {imports}; sys.exit({heavy!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
