@@ -22,7 +22,7 @@ from dkde.common.models.classes import Classes, class_values
 from dkde.common.models.fitted import Fitted
 from dkde.common.models.options import axis_named, interval, names
 from dkde.common.models.record import Record
-from dkde.common.models.report import Report
+from dkde.common.models.report import BYTES_PER_VALUE, Report
 from dkde.common.storage import write_atomically
 from dkde.points import as_given, as_points, as_shares
 
@@ -233,7 +233,10 @@ class Model:
     def _modes(self) -> Any:
         from dkde.common.clustering.modes import find_modes
 
-        return find_modes(self.density, self.bandwidth)
+        rows, report = self.n, self.report
+        if report.method == "sample":
+            rows = min(rows, report.payload_bytes // (BYTES_PER_VALUE * len(self.record.columns)))
+        return find_modes(self.density, self.bandwidth, rows)
 
     def _derive(self, classes: Classes, axes: Iterable[int]) -> "Model":
         model = copy.copy(self)

@@ -29,7 +29,7 @@ _STEPS_TO_A_PEAK = 40
 _LOOKED_UP, _SEARCHED = 2**16, 2**13
 
 
-def find_modes(density: Density, bandwidth: Floats, rows: int | None = None) -> "Modes":
+def find_modes(density: Density, bandwidth: Floats, rows: int) -> "Modes":
     """The clusters of a density. The more `rows` it was fitted to, the smaller they may be."""
     survey = Survey.of(density, bandwidth, _LANDMARKS)
     heights, count = survey.heights, len(survey.heights)
@@ -39,8 +39,8 @@ def find_modes(density: Density, bandwidth: Floats, rows: int | None = None) -> 
     slopes = (heights[neighbours] - heights[:, None]) / (distances + 1e-9)
     steepest = np.where(neighbours < own[:, None], slopes, -1).argmax(axis=1)
     uphill = np.minimum(neighbours[own, steepest], own)
-    least = max(least_mass(rows), _FEWEST / count) if rows else 0.01
-    floor = _chance_height(survey.frame, rows) if rows else -math.inf
+    least = max(least_mass(rows), _FEWEST / count)
+    floor = _chance_height(survey.frame, rows)
     summits = merge_hills(heights, np.full(count, 1 / count), uphill, neighbours, least, floor)
 
     kept = summits >= 0
