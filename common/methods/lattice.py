@@ -23,12 +23,16 @@ from dkde.common.summaries.cells import Cells, Mesh
 from dkde.common.summaries.coding import write_tree
 from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
 from dkde.common.summaries.thinning import Thinning, sharpening, thin
+from dkde.common.threads import parallel_map, slices
 
 # By the kernel's power: moving rows by up to δ·h on one axis gives an error of at most this
 # times δ. The worst case is ties on both sides of a point, all rounded towards it.
 _SLOPES = {None: 1.1, 0: 0.58, 1: 1.8, 2: 1.3, 3: 1.2}
 # Under a budget, steps need be no finer than this many bandwidths.
 _FINEST = 2.0**-26
+# A block is written, and read, on one core.
+_BLOCK_CELLS = 2**16
+_LEAST_CAPACITY = 2**17
 
 
 @dataclass(frozen=True)
@@ -96,20 +100,22 @@ class Lattice(Rounding):
 
     def finish(self, summary: Summary) -> Blocks:
         cells = expect_kind(summary, Cells)
-        size = len(cells.weights)
-        require_room(size, len(self.mesh.step))
+        require_room(len(cells.weights), len(self.mesh.step))
         spare, keys = without_spare_bits(cells.keys, self.mesh)
-        depth, weights = len(used_levels(self.mesh, spare)), None
-        if cells.are_counts:
-            counts = cells.weights.astype(np.int64)
-        else:
-            counts, weights = np.ones(size, np.int64), cells.weights
-        code = write_tree(keys, counts, depth, size * (depth // 2 + 32))
-        assert code is not None
-        block = Block(spare, depth, size, int(counts.sum()), 1.0, code, weights)
-        if self.shares and block.payload_bytes > (room := self.shares.bytes_for(cells.rows)):
-            return Blocks((), block.payload_bytes / room)
-        return Blocks((block,))
+        depth, are_counts = len(used_levels(self.mesh, spare)), cells.are_counts
+
+        def block(part: slice) -> Block:
+            weights = cells.weights[part]
+            counts = weights.astype(np.int64) if are_counts else np.ones(len(weights), np.int64)
+            code = write_tree(keys[:, part].copy(), counts, depth, len(counts) * (depth + 32))
+            assert code is not None
+            listed = None if are_counts else weights
+            return Block(spare, depth, len(counts), int(counts.sum()), 1.0, code, listed)
+
+        blocks = Blocks(tuple(parallel_map(block, slices(len(cells.weights), _BLOCK_CELLS))))
+        if self.shares and blocks.payload_bytes > (room := self.shares.bytes_for(cells.rows)):
+            return Blocks((), blocks.payload_bytes / room)
+        return blocks
 
     def cannot_be_bettered(self, blocks: Blocks) -> bool:
         return bool(blocks.parts)
@@ -127,7 +133,7 @@ class Lattice(Rounding):
         """As one site with all the rows would have placed them."""
         keys = np.concatenate([part.whole_keys(self.mesh) for part in parts], axis=1)
         if len(parts) > 1:
-            cells = Cells.gather(keys, weights, 0)
+            cells = Cells.gather(keys, weights, 0, runs=True)
             keys, weights = cells.keys, cells.weights
         return self.mesh.points(keys, np.arange(self.mesh.depth)), weights
 
@@ -146,7 +152,7 @@ class Thinned(Rounding):
     @classmethod
     def sharing(cls, task: Task, shares: Shares) -> Self:
         # Several times the cells that a site could send, so that this first sample does not show.
-        capacity = max(32 * shares.bytes_for(max(task.site_rows, default=task.rows)), 2**17)
+        capacity = max(32 * shares.bytes_for(max(task.site_rows)), _LEAST_CAPACITY)
         if task.rows > (most := limits.MESSAGE_BYTES // (16 * (task.dimensions + 1))):
             capacity = min(capacity, most // len(task.site_rows))
         return cls(_mesh(task, _FINEST), shares, capacity, task.rows)

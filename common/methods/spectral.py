@@ -124,13 +124,15 @@ class Spectral(Method):
         rounded = self.rival.finish(seen.rival) if self.rival and seen.rival else Blocks(())
         if self.rival and self.rival.cannot_be_bettered(rounded):
             return Spectra((), rounded)
-        table = self._table(seen.bins)
+        weight = float(seen.bins.weights.sum())
+        table = self._table(seen.bins).scaled(1 / weight)
         spectrum, errors = compress(table, self.shares.bytes_for(seen.rows))
         if rounded.parts:
-            rivals = table.error_of(self._table_of_blocks(rounded))
+            rivals = table.error_of(self._table_of_blocks(rounded).scaled(1 / weight))
             if np.linalg.norm(rivals) < np.linalg.norm(errors):
                 return Spectra((), rounded)
-        return Spectra((replace(spectrum, error=float(np.abs(errors).max())),), Blocks(()))
+        spectrum = replace(spectrum, weight=weight, error=float(np.abs(errors).max()))
+        return Spectra((spectrum,), Blocks(()))
 
     def check(self, summary: Summary, dimensions: int) -> None:
         spectra = expect_kind(summary, Spectra)
@@ -150,13 +152,16 @@ class Spectral(Method):
         for part in spectra.parts:
             table = Table.total([part.table(), *filter(None, [table])])
         assert table is not None
-        errors = np.array([part.error for part in spectra.parts]) / table.smoothed().max()
+        smoothed = table.smoothed()
+        errors = np.array([part.error * part.weight for part in spectra.parts]) / smoothed.max()
         precision = float(np.clip(np.linalg.norm(errors), 1e-8, 1e-4))
         cell = np.multiply(self.grid.cell, self.refinement)
         grid = Grid(self.grid.origin, tuple(cell.tolist()), table.corner, table.values.shape)
         if task.tolerance is not None:
             precision = task.precision
-            self._require_tolerance(task, table, float(errors.sum()), bool(spectra.rounded.parts))
+            self._require_tolerance(
+                task, smoothed, float(errors.sum()), bool(spectra.rounded.parts)
+            )
         return GridSupport(grid, Bins.dense(table.values), SMOOTHING * cell, precision)
 
     def describe(self, summary: Summary) -> Choice:
@@ -167,13 +172,14 @@ class Spectral(Method):
         if not (self.rival and spectra.rounded.parts):
             return Choice("spectral", text)
         rounded = self.rival.describe(spectra.rounded).resolution
-        sites = f"{len(spectra.parts)} of {len(spectra.parts) + len(spectra.rounded.parts)}"
-        return Choice("spectral, lattice", f"{text} at {sites}, and {rounded}", holds_rows=True)
+        text += f" at {len(spectra.parts)}, and at the others {rounded}"
+        return Choice("spectral and lattice", text, holds_rows=True)
 
-    def _require_tolerance(self, task: Task, table: Table, measured: float, mixed: bool) -> None:
+    def _require_tolerance(
+        self, task: Task, smoothed: Floats, measured: float, mixed: bool
+    ) -> None:
         assert task.tolerance is not None
         # Flooring the density adds mass, which scaling then takes from the peak.
-        smoothed = table.smoothed()
         floored = -np.minimum(smoothed, 0).sum() / smoothed.sum()
         error = _BETWEEN_NODES * (measured + floored) + _binning_error(task, self.refinement)
         allowed = (task.tolerance - task.precision) / (2 if mixed else 1)

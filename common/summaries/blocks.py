@@ -10,6 +10,7 @@ from dkde.common.arrays import Floats, Integers
 from dkde.common.summaries.cells import Mesh, key_places, move_bits
 from dkde.common.summaries.coding import Code, read_tree, words_for
 from dkde.common.summaries.summary import expect
+from dkde.common.threads import parallel_map
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def check_blocks(blocks: tuple[Block, ...], mesh: Mesh) -> None:
     """Decode the blocks, once their size is known to be within the limit."""
     dimensions = len(mesh.step)
     require_room(sum(block.cells for block in blocks), dimensions)
-    for block in blocks:
+
+    def check(block: Block) -> None:
         expect(
             len(block.spare) == dimensions
             and block.depth <= len(used_levels(mesh, block.spare))
@@ -69,6 +71,8 @@ def check_blocks(blocks: tuple[Block, ...], mesh: Mesh) -> None:
         with np.errstate(all="ignore"):
             weights = block.content[1]
             expect(weights.min() > 0 and weights.sum() < np.inf, "its weights are not positive")
+
+    list(parallel_map(check, blocks))
 
 
 def require_room(cells: int, dimensions: int) -> None:

@@ -125,18 +125,18 @@ class Cells(Summary):
         return cls.gather(mesh.keys(rows.values), rows.weights, len(rows.values))
 
     @classmethod
-    def gather(cls, keys: Integers, weights: Floats | None, rows: int) -> Self:
-        """Sort keys and add up the weights of those that are equal."""
+    def gather(cls, keys: Integers, weights: Floats | None, rows: int, runs: bool = False) -> Self:
+        """Sort keys, which may be a few sorted `runs`, and add up the weights of equal ones."""
         if weights is None and len(keys) == 1:
             keys = np.sort(keys)
         else:
-            order = _order(keys)
+            order = _order(keys, runs)
             keys, weights = keys.take(order, axis=1), None if weights is None else weights[order]
         weights = np.ones(keys.shape[1]) if weights is None else weights
         is_new = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))
         if not is_new.all():
-            starts = np.flatnonzero(is_new)
-            keys, weights = keys.take(starts, axis=1), np.add.reduceat(weights, starts)
+            keys = keys.compress(is_new, axis=1)
+            weights = np.bincount(is_new.cumsum(), weights)[1:].astype(np.float64, copy=False)
         advice = "set a budget, or a larger tolerance"
         limits.require("bytes of cells", keys.nbytes + weights.nbytes, limits.MESSAGE_BYTES, advice)
         return cls(keys, weights, rows)
@@ -148,7 +148,7 @@ class Cells(Summary):
     def merge(self, other: Self) -> Self:
         keys = np.concatenate((self.keys, other.keys), axis=1)
         weights = np.concatenate((self.weights, other.weights))
-        return self.gather(keys, weights, self.rows + other.rows)
+        return self.gather(keys, weights, self.rows + other.rows, runs=True)
 
 
 def key_places(levels: Integers) -> Integers:
@@ -163,9 +163,9 @@ def move_bits(source: Integers, taken: Integers, placed: Integers, lines: int) -
     return target
 
 
-def _order(keys: Integers) -> Integers:
+def _order(keys: Integers, runs: bool) -> Integers:
     """The first word nearly always decides, and one word sorts several times faster than many."""
-    order = np.argsort(keys[0])
+    order = np.argsort(keys[0], stable=runs)
     if len(keys) > 1:
         equal = np.diff(keys[0, order]) == 0
         tied = np.flatnonzero(np.append(equal, False) | np.append(False, equal))

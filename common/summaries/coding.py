@@ -102,7 +102,7 @@ def _scratch(depth: int) -> tuple[Integers, Integers]:
 
 
 # Nothing here allocates, and counting references to the stream would take most of the time.
-_step = compiled(_nrt=False)
+_step = compiled(_nrt=False, forceinline=True)
 
 
 @_step

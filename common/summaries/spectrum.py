@@ -39,6 +39,9 @@ class Table:
             values[tuple(map(slice, start, start + table.values.shape))] += table.values
         return cls(tuple(low.tolist()), values)
 
+    def scaled(self, factor: float) -> Self:
+        return type(self)(self.corner, self.values * factor)
+
     def smoothed(self) -> Floats:
         shape = self.values.shape
         damping = _damping(_frequencies(shape)[..., : shape[-1] // 2 + 1])
@@ -46,7 +49,7 @@ class Table:
 
     def error_of(self, other: Self) -> Floats:
         """The density of `other`, less this one's."""
-        return self.total([other, type(self)(self.corner, -self.values)]).smoothed()
+        return self.total([other, self.scaled(-1)]).smoothed()
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Spectrum:
     step: float  # as a share of the weight
     count: int
     code: Code
-    error: float = 0.0  # the largest that the site measured at a node
+    error: float = 0.0  # the largest that the site measured at a node, as a share of the weight
 
     def check(self, low: Integers, high: Integers) -> None:
         expect(

@@ -50,7 +50,7 @@ def even_sample(weights: Floats, size: int, phase: float) -> Integers:
     Cells in order are near in space, so every region gets its share to within a draw or two.
     """
     ends = weights.cumsum()
-    ends *= size / ends[-1]
+    ends = ends / ends[-1] * size
     drawn = np.minimum((ends + np.clip(phase, 1e-3, 1 - 1e-3)).astype(np.int64), size)
     drawn[-1] = size
     return np.diff(drawn, prepend=0)
