@@ -225,11 +225,14 @@ class Spectral(_message.Message):
 
     GRID_FIELD_NUMBER: _builtins.int
     REFINEMENT_FIELD_NUMBER: _builtins.int
+    BANDWIDTH_FIELD_NUMBER: _builtins.int
     SHARES_FIELD_NUMBER: _builtins.int
     RIVAL_FIELD_NUMBER: _builtins.int
     refinement: _builtins.int
     @_builtins.property
     def grid(self) -> _summaries_pb2.Grid: ...
+    @_builtins.property
+    def bandwidth(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
     def shares(self) -> Global___Shares: ...
     @_builtins.property
@@ -239,12 +242,13 @@ class Spectral(_message.Message):
         *,
         grid: _summaries_pb2.Grid | None = ...,
         refinement: _builtins.int = ...,
+        bandwidth: _abc.Iterable[_builtins.float] | None = ...,
         shares: Global___Shares | None = ...,
         rival: _any_pb2.Any | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "rival", b"rival", "shares", b"shares"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "refinement", b"refinement", "rival", b"rival", "shares", b"shares"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "grid", b"grid", "refinement", b"refinement", "rival", b"rival", "shares", b"shares"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -46,8 +46,9 @@ class Binning(Method):
             return cls(cls.grid_of_cells(task, cls.cell_for_tolerance(task)))
         grid = cls.grid_of_nodes(task, min(task.equal_share / BYTES_PER_VALUE, limits.GRID_NODES))
         if task.tolerance is not None:
-            if task.tolerance < _FLOAT32_TOLERANCE:
-                raise tolerance_not_held("under a budget, a grid's weights have only seven digits")
+            places = np.spacing(np.maximum(-task.low, task.high)) / task.bandwidth
+            if task.tolerance < max(_FLOAT32_TOLERANCE, 10 * places.sum()):
+                raise tolerance_not_held("a grid's numbers have too few digits")
             finest = np.ceil((task.high - task.low) / cls.cell_for_tolerance(task))
             cls._require_nodes(task, float(np.maximum(finest, 1).max()))
         return cls(grid, task.total_weight / task.rows)
@@ -62,9 +63,14 @@ class Binning(Method):
 
     @classmethod
     def grid_of_cells(cls, task: Task, cell: Floats) -> Grid:
-        """The grid with this cell that covers the rows."""
+        """The grid that covers the rows, with this cell or one a little smaller."""
         # No row is further from this origin than from zero, so subtracting it loses nothing.
         origin = np.minimum(np.maximum(task.low, 0.0), task.high)
+        # Far from zero, only the multiples of a coarse unit can be the places of nodes.
+        unit = 2 * np.spacing(np.abs(origin))
+        if (cell < 4 * unit).any():
+            raise LimitError("the rows lie too far from zero for a grid; use the method lattice")
+        origin, cell = origin - np.fmod(origin, unit), cell - np.fmod(cell, unit)
         lead, scale = cls.stencil // 2 - 1, 1 / cell
         first = np.floor((task.low - origin) * scale).tolist()
         last = np.floor((task.high - origin) * scale).tolist()

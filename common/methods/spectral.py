@@ -25,7 +25,7 @@ from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
 
 # A table's cell in bandwidths, by dimension. It carries frequencies up to π over this.
 _CELL = {1: 0.4, 2: 0.4, 3: 0.5}
-_PAD = 15  # cells beyond the rows, by which a kernel has fallen to 1e-10
+_PAD = 15  # cells beyond the rows, by which the table has fallen to 1e-10 of a row's peak
 # Nodes of a table, and of the finer grid on which rows are binned.
 _TABLE_NODES, _FINE_NODES = 2**22, 2**24
 # Ten times the error with which a table stands for a density.
@@ -64,12 +64,15 @@ class Spectral(Method):
 
     grid: Grid
     refinement: int  # cells of the grid in one of a table's
+    bandwidth: tuple[float, ...]
     shares: Shares
     rival: Rounding | None = None
 
     def __post_init__(self) -> None:
         expect(
             len(self.grid.shape) in _CELL
+            and len(self.bandwidth) == len(self.grid.shape)
+            and all(0 < width < math.inf for width in self.bandwidth)
             and min(self.grid.shape) >= CUBIC
             and 1 <= self.refinement <= _FINE_NODES
             and math.prod((self._box[1] - self._box[0]).tolist())
@@ -113,7 +116,8 @@ class Spectral(Method):
         error = max(blur, 1e-8) if task.tolerance is None else task.tolerance / 10
         refinement = min(_refinement(task, error), _finest(task))
         cell = task.bandwidth * _CELL[task.dimensions] / refinement
-        return cls(Spline.grid_of_cells(task, cell), refinement, shares, rival)
+        grid = Spline.grid_of_cells(task, cell)
+        return cls(grid, refinement, tuple(task.bandwidth.tolist()), shares, rival)
 
     def summarise(self, rows: Rows) -> Summary:
         rival = self.rival.summarise(rows) if self.rival else None
@@ -194,7 +198,7 @@ class Spectral(Method):
 
     def _table(self, bins: Bins) -> Table:
         """Undo the spline's blur, apply the kernel but for `SMOOTHING`, and keep fewer nodes."""
-        parts, cell = self.refinement, _CELL[len(self.grid.shape)]
+        parts, widths = self.refinement, np.divide(self.bandwidth, self.grid.cell) / self.refinement
         nodes = np.add(np.unravel_index(bins.ids, self.grid.shape), np.c_[list(self.grid.first)])
         corner = nodes.min(axis=1) // parts
         nodes -= parts * corner[:, None]
@@ -203,7 +207,7 @@ class Spectral(Method):
         for axis in reversed(range(values.ndim)):
             size = -(-(values.shape[axis] // parts + 2 * _PAD + 1) // 8) * 8
             cycles = np.fft.rfftfreq(size)
-            gain = np.exp(-2 * np.pi**2 * (cell**-2 - SMOOTHING**2) * cycles**2)
+            gain = np.exp(-2 * np.pi**2 * (widths[axis] ** 2 - SMOOTHING**2) * cycles**2)
             gain = gain * np.exp(-2j * np.pi * _PAD * cycles) / np.sinc(cycles / parts) ** 4
             lines = np.fft.rfft(np.moveaxis(values, axis, -1), size * parts)[..., : len(gain)]
             values = np.moveaxis(np.fft.irfft(lines * gain, size), -1, axis)
@@ -228,4 +232,7 @@ def _finest(task: Task) -> int:
     """The greatest refinement that memory allows, or 0 if the table itself is too large."""
     sides: Floats = (task.high - task.low) / task.bandwidth / _CELL[task.dimensions] + 2 * _PAD + 9
     nodes = math.prod(sides.tolist())
-    return int((_FINE_NODES / nodes) ** (1 / task.dimensions)) if nodes <= _TABLE_NODES else 0
+    # Far from zero, a cell must also stay well above the rounding of its nodes.
+    rounding = (np.spacing(np.maximum(-task.low, task.high)) / task.bandwidth).max()
+    finest = min((_FINE_NODES / nodes) ** (1 / task.dimensions), 1 / max(256 * rounding, 1e-9))
+    return int(finest) if nodes <= _TABLE_NODES else 0

@@ -97,3 +97,12 @@ def test_whole_numbers_are_sent_exactly_and_cheaply():
     model = dkde.fit(rows)
     assert set(map(tuple, weighted_points(model)[0])) == set(map(tuple, rows))
     assert model.report.payload_bytes < 2_500
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "spline"}, {"budget": "400B"}, {"kernel": "epanechnikov"}]
+)
+def test_an_offset_costs_a_grid_no_precision(options):
+    rows = mixture(1000, 1) / 100 + 1e9
+    model = dkde.fit(rows, tolerance=1e-6, **options)
+    assert errors_of(model, rows, count=30)[0] <= 1e-6
