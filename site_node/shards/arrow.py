@@ -22,10 +22,9 @@ def from_arrow(name: str, array: pa.Array | pa.ChunkedArray) -> Column:
             array.cast(pa.dictionary(pa.int32(), pa.large_string())) if labels in _TEXT else array
         )
         array = array.cast(array.type.value_type)
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if array.type in _TEXT:
         return text_from_arrow(array)
+    array = _in_one_piece(array)
     if pa.types.is_decimal(array.type):
         # Arrow's direct cast does not always give the nearest float.
         array = array.cast(pa.string()).cast(pa.float64())
@@ -44,14 +43,21 @@ def from_arrow(name: str, array: pa.Array | pa.ChunkedArray) -> Column:
     return Typed(values, ~_bits(array, 0) if array.null_count else None)
 
 
-def text_from_arrow(array: pa.Array) -> Text:
+def text_from_arrow(array: pa.Array | pa.ChunkedArray) -> Text:
     if array.null_count == len(array):
         return Text(np.broadcast_to(np.int64(-1), len(array)), [""])
+    array = _in_one_piece(array)
     encoded = array.dictionary_encode()
     codes = _values(encoded.indices, "i4").astype(np.int64)
     if array.null_count:
         codes[~_bits(array, 0)] = -1
     return Text(codes, [*encoded.dictionary.to_pylist(), ""])
+
+
+def _in_one_piece(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(array, pa.Array):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
 def _values(array: pa.Array, dtype: str) -> NDArray[Any]:

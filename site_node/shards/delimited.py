@@ -9,6 +9,7 @@ import csv
 import glob
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -36,6 +37,9 @@ _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 2**20
 # Counting lines up to a bad cell takes about a second for each million.
 _COUNTED_ROWS = 5_000_000
+
+_TAIL_BYTES = 2**16
+_TOTALS = re.compile(r'"?(grand )?(totals?|sum):?"?[\t,;|]', re.IGNORECASE)
 
 _NOT_UTF8 = "a file is not UTF-8 text; save it as CSV in UTF-8, or as Parquet"
 _CUT_OFF = "a gzip file is cut off or damaged; copy it again"
@@ -106,6 +110,8 @@ class DelimitedTable:
             return rows + self._bad_rows(cursor)[0]
 
     def scan(self, scan: Scan) -> Iterator[Rows]:
+        if not scan.lenient:
+            self._refuse_totals()
         terms, marks = [], {}
         for index, (name, (position, use)) in enumerate(scan.columns.items()):
             marks[name], likely = self._layout.mark(position)
@@ -132,6 +138,20 @@ class DelimitedTable:
             # A stray quotation mark in a title hides every row from DuckDB.
             raise DataError(_BAD_QUOTES, f"{self._path}, above the header")
 
+    def _refuse_totals(self) -> None:
+        """A spreadsheet's last row of sums would pass for one more row."""
+        if self._gzipped:
+            return
+        with self._path.open("rb") as file:
+            file.seek(max(0, self._path.stat().st_size - _TAIL_BYTES))
+            lines = file.read().decode(errors="replace").splitlines()
+        rows = [line for line in lines if line.strip(" \t,;|")][1:]
+        if rows and _TOTALS.match(rows[-1]) and not any(map(_TOTALS.match, rows[:-1])):
+            raise DataError(
+                "a file ends with a row of totals; remove that row",
+                f"{self._path}, last line: {rows[-1][:200]!r}",
+            )
+
     def _conversion(self, position: int, use: Use, mark: str | None) -> str:
         contents = self._layout.contents(position)
         if use == "text" or (use == "equality" and "text" in contents):
@@ -150,10 +170,20 @@ class DelimitedTable:
 
     def _batches(
         self, cursor: duckdb.DuckDBPyConnection, terms: Sequence[str], rows: int, skip_empty: bool
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator[pa.Table]:
         query = f"SELECT {', '.join(terms) or 'NULL'} {self._source(skip_empty)}"
+        # DuckDB also ends a batch where a thread's share of the file ends, so they are cut again.
+        held: list[pa.RecordBatch] = []
+        room = rows
         with cursor.sql(query).to_arrow_reader(rows) as reader:
-            yield from reader
+            for batch in reader:
+                while len(batch) >= room:
+                    yield pa.Table.from_batches([*held, batch[:room]])
+                    batch, held, room = batch[room:], [], rows
+                held.append(batch)
+                room -= len(batch)
+        if room < rows:
+            yield pa.Table.from_batches(held)
 
     def _source(self, skip_empty: bool) -> str:
         layout = self._layout
@@ -168,7 +198,8 @@ class DelimitedTable:
         if skip_empty:
             return f"{source} WHERE trim(concat({', '.join(names)})) != ''"
         # With one column, DuckDB takes a blank line for a row.
-        return f"{source} WHERE c0 IS NOT NULL" if layout.width == 1 else source
+        filled = "NOT starts_with(c0, ' ') OR trim(c0) != ''"
+        return f"{source} WHERE {filled}" if layout.width == 1 else source
 
     def _bad_rows(self, cursor: duckdb.DuckDBPyConnection) -> tuple[int, DataError | None]:
         """How many rows the finished scan could not split into cells, and the first of them."""
@@ -230,13 +261,13 @@ class DelimitedTable:
         # Through Arrow, DuckDB's errors arrive as OSError.
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             cause = str(error).partition("\n")[0]
-            message = "a file cannot be read as CSV; check its quotation marks and line ends"
+            message = "a file mixes kinds of line end, or has a stray quotation mark; save it again"
             raise DataError(
                 _CUT_OFF if "gzip" in cause.lower() else message, f"{self._path}: {cause}"
             ) from None
 
 
-def _join(name: str, converted: pa.Array, rest: Text) -> Column:
+def _join(name: str, converted: pa.ChunkedArray, rest: Text) -> Column:
     """One column from the cells that DuckDB converted and the text of the others."""
     if converted.null_count == len(converted):
         return rest

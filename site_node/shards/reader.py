@@ -65,7 +65,7 @@ class Reader:
         unknown = None
         if selection.where:
             met, missing = zip(*(self.test(rows, each) for each in selection.where), strict=True)
-            wanted = np.logical_or(met, missing).all(axis=0)
+            wanted = np.logical_and.reduce(np.logical_or(met, missing))
             rows, unknown = rows.keep(wanted), np.any(missing, axis=0)[wanted]
         values = _side_by_side([self._numbers(rows, name) for name in selection.columns])
         if unknown is not None and unknown.any():
