@@ -27,6 +27,7 @@ from dkde.common.summaries.summary import expect
 from dkde.points import as_points
 from dkde.proto.coordinator_pb2 import ModelName, Query, Values
 from dkde.proto.coordinator_pb2_grpc import CoordinatorStub
+from dkde.verification import POINTS, Verification, verify
 
 if TYPE_CHECKING:
     from dkde.model import Model
@@ -148,6 +149,12 @@ class Federation:
         query = _query(label, record=wire.to_message(record), exact=True, log=True)
         points = as_points(points, record.columns, record.kinds)
         return _values(self._evaluate(query, points), len(points), "the model")
+
+    def verify(
+        self, model: "Model | str", *, count: int = POINTS, seed: int | None = None
+    ) -> Verification:
+        """Measure a model's real error with one exact round, at points drawn from the model."""
+        return verify(self, model, count=count, seed=seed)
 
     def _query(self, name: str, points: Any, query: Query) -> Floats:
         query.name = name

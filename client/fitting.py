@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -24,6 +23,7 @@ from dkde.points import is_table
 from dkde.site_node.rows import usable_rows
 from dkde.site_node.shard_node import ShardNode
 from dkde.site_node.shards.opening import open_shard
+from dkde.site_node.shards.naming import site_names
 from dkde.site_node.shards.shard import Shard
 
 
@@ -74,11 +74,9 @@ def _named(shards: Any) -> dict[str, Any]:
         return {str(name): shard for name, shard in shards.items()}
     if not isinstance(shards, list | tuple) or not shards or not _is_shard(shards[0]):
         shards = [shards]
-    paths = [each for each in shards if isinstance(each, str | os.PathLike)]
-    stems = [Path(path).name.partition(".")[0] for path in paths]
-    distinct = len(set(stems) - {""}) == len(shards)
-    names = stems if distinct else [f"shard{number}" for number in range(len(shards))]
-    return dict(zip(names, shards, strict=True))
+    if all(isinstance(each, str | os.PathLike) for each in shards):
+        return site_names(list(map(os.fsdecode, shards)))
+    return {f"shard{number}": shard for number, shard in enumerate(shards)}
 
 
 def _is_shard(item: Any) -> bool:

@@ -32,7 +32,7 @@ def read_points(source: Any, columns: Sequence[str], kinds: Sequence[Kind]) -> F
     from dkde.site_node.shards.opening import open_shard
 
     parts = [np.empty((0, len(columns)))]
-    for batch in open_shard(source).read(Selection(tuple(columns))):
+    for batch in open_shard(source, skip_empty=True).read(Selection(tuple(columns))):
         if batch.kinds != tuple(kinds) and not np.isnan(batch.values).any(axis=1).all():
             common_kinds(tuple(columns), {"the model": tuple(kinds), "the points": batch.kinds})
         parts.append(batch.values)

@@ -16,6 +16,7 @@ from dkde.common.rpc.authority import Authority
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
 from dkde.federation import Federation
+from dkde.site_node.shards.naming import site_names
 
 # Each is a process of about 200 MB.
 LOCAL_SITES = 32
@@ -70,11 +71,7 @@ def local(
 
 
 def _by_path(paths: list[str]) -> _Shards:
-    if len({Path(path).resolve() for path in paths}) < len(paths):
-        raise OptionError("a file is named twice, and its rows would count twice")
-    stems = [Path(path).name.partition(".")[0] for path in paths]
-    names = stems if len(set(stems) - {""}) == len(paths) else paths
-    return {name: ([path], {}) for name, path in zip(names, paths, strict=True)}
+    return {name: ([path], {}) for name, path in site_names(paths).items()}
 
 
 def _by_value(paths: list[str], column: str) -> _Shards:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from dkde.common.errors import Error, OptionError, UnreachableError, error_named
+from dkde.common.errors import DataError, Error, OptionError, UnreachableError, error_named
 from dkde.common.methods.method import Method, Task
 from dkde.common.models.options import FitOptions
 from dkde.common.privacy.runs import MasksNeeded
@@ -44,8 +44,12 @@ class Sites:
     bytes_down: Counter[str] = field(default_factory=Counter)
 
     def summarise(self, purpose: str, recipes: Mapping[str, Recipe]) -> Reply:
-        question = Summarise(self.selection, recipes, self.fingerprints, self.seed)
-        reply = self.ask(purpose, question)
+        reply = self.ask(purpose, Summarise(self.selection, recipes, self.seed))
+        for site in reply.sites:
+            if self.fingerprints.get(site.name, site.fingerprint) != site.fingerprint:
+                raise DataError(
+                    f"site {site.name}: its shard has changed since the fit read it; fit again"
+                )
         self.fingerprints = {
             site.name: site.fingerprint for site in reply.sites if site.fingerprint is not None
         }

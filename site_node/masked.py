@@ -81,7 +81,6 @@ class ReleaseMasked:
             for label in declared_classes(selection)
         }
         try:
-            # The coordinator's fingerprints and seed are not passed on: a refusal would test them.
             reply = self.node.ask(Request(Summarise(selection, recipes)), cancellation)
             (own,) = reply.sites
             rows = {label: own.rows.get(label, 0) for label in recipes}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from dkde.common import limits
 from dkde.common.columns import column_key, find_column
 from dkde.common.errors import OptionError, RefusedError
-from dkde.common.privacy.counts import CountNoisily
 from dkde.common.privacy.runs import Step
 from dkde.common.protocol.messages import ALL, Contribution, Reply, Request
 from dkde.common.protocol.node import Cancellation, Node
@@ -14,7 +13,6 @@ from dkde.common.protocol.status import Describe, Descriptions, SiteStatus
 from dkde.common.rpc.faults import public_error
 from dkde.common.rpc.server import Slots
 from dkde.common.version import VERSION
-from dkde.site_node.noisy import count_noisily, noisy_reply
 from dkde.site_node.shards.shard import Shard
 
 
@@ -78,8 +76,6 @@ class ReleaseRows:
             case Describe(count_rows):
                 rows = self.shard.count_rows() if count_rows else None
                 return describing(SiteStatus(self.name, release="rows", rows=rows))
-            case CountNoisily() as question:
-                return noisy_reply(self.name, count_noisily(self.shard, question, cancellation))
             case Step():
                 # The coordinator could ask for its share in the open, and subtract it.
                 raise RefusedError(

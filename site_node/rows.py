@@ -96,9 +96,9 @@ def _impossible(batch: Batch, selection: Selection, finite: bool) -> Iterator[tu
 
 def _members(classes: tuple[str, ...], labels: Integers) -> dict[str, Integers]:
     # A stable sort of short integers is a radix sort.
-    order = np.argsort(labels.astype(np.int16), kind="stable")
+    order = np.argsort((labels + 1).astype(np.min_scalar_type(len(classes))), kind="stable")
     ends = np.bincount(labels + 1, minlength=len(classes) + 1).cumsum()
-    return {label: order[ends[k] : ends[k + 1]] for k, label in enumerate(classes)}
+    return {classes[k]: order[ends[k] : ends[k + 1]] for k in np.flatnonzero(np.diff(ends))}
 
 
 def _take(values: Floats, index: Integers) -> Floats:

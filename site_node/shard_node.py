@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import dkde.common.methods.table  # noqa: F401  (a recipe must be imported before it can arrive)
-from dkde.common.errors import DataError, RefusedError
+from dkde.common.errors import RefusedError
+from dkde.common.privacy.counts import CountNoisily
 from dkde.common.protocol.messages import Contribution, Reply, Request, Summarise
 from dkde.common.protocol.node import Cancellation
 from dkde.common.summaries.moments import Moments
+from dkde.site_node.noisy import count_noisily, noisy_reply
 from dkde.site_node.rows import text_seed
 from dkde.site_node.shards.shard import Shard
-from dkde.site_node.tally import Tally, tally
+from dkde.site_node.tally import tally
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,11 @@ class ShardNode:
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         question = request.question
+        if isinstance(question, CountNoisily):
+            return noisy_reply(self.name, count_noisily(self.shard, question, cancellation))
         if not isinstance(question, Summarise):
             raise RefusedError(f"it does not answer {type(question).__name__}")
-        found = self.tally(question, (question.seed, text_seed(self.name)), cancellation)
-        if question.fingerprints.get(self.name, found.fingerprint) != found.fingerprint:
-            raise DataError("its shard has changed since the fit first read it; fit again")
+        found = tally(self.shard, question, (question.seed, text_seed(self.name)), cancellation)
         summaries = {
             label: recipe.finish(summary)
             for label, summary in found.summaries.items()
@@ -43,8 +45,3 @@ class ShardNode:
             means, deviations = moments.mean.tolist(), moments.deviation.tolist()
             own = replace(own, means=tuple(means), deviations=tuple(deviations))
         return Reply(summaries, (own,))
-
-    def tally(
-        self, question: Summarise, seed: tuple[int, ...], cancellation: Cancellation
-    ) -> Tally:
-        return tally(self.shard, question, seed, cancellation)

@@ -24,14 +24,10 @@ class Question(ABC):
 
 @dataclass(frozen=True)
 class Summarise(Question):
-    """Summarise each class of the selected rows by its recipe, or else by the one under `ALL`.
-
-    A site that finds other rows than its entry in `fingerprints` describes refuses.
-    """
+    """Summarise each class of the selected rows by its recipe, or else by the one under `ALL`."""
 
     selection: Selection
     recipes: Mapping[str, Recipe]
-    fingerprints: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
 
     def recipe_for(self, label: str) -> Recipe | None:

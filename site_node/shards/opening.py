@@ -12,7 +12,7 @@ from dkde.site_node.shards.memory import MemoryShard
 from dkde.site_node.shards.shard import Shard
 
 
-def open_shard(source: Any) -> Shard:
+def open_shard(source: Any, *, skip_empty: bool = False) -> Shard:
     """Open an array, a list, a dict of columns, a frame, a series, or a file, folder or glob.
 
     Columns without names are called x0, x1, …. Nothing is copied or read until it is asked for.
@@ -20,7 +20,7 @@ def open_shard(source: Any) -> Shard:
     if isinstance(source, str | os.PathLike):
         from dkde.site_node.shards.files import FileShard
 
-        return FileShard([os.fsdecode(source)])
+        return FileShard([os.fsdecode(source)], skip_empty=skip_empty)
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if isinstance(source, Mapping):

@@ -242,3 +242,16 @@ def test_swiss_cholesterol_is_pointed_out():
 def test_a_wrong_option_is_named(options, problem):
     with pytest.raises(dkde.Error, match=problem):
         dkde.fit(mixture(100, 2), **options)
+
+
+def test_declared_classes_among_very_many_labels():
+    labels = np.r_[np.arange(70_000), np.full(50, 70_000)]
+    model = dkde.fit({"x": labels / 1e4, "id": labels}, label="id", classes=[0, 70_000], bandwidth=1)
+    assert model.for_class(70_000).quantile(0.5) == pytest.approx(7, abs=1e-3)
+    assert model.n == 51
+
+
+def test_a_file_named_twice_is_not_counted_twice(tmp_path):
+    (tmp_path / "east.csv").write_text("x\n1\n2\n")
+    with pytest.raises(dkde.Error, match="named twice"):
+        dkde.fit([tmp_path / "east.csv", f"{tmp_path}/./east.csv"])

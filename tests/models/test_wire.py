@@ -14,7 +14,7 @@ from dkde.common.summaries.bins import Bins
 from dkde.common.summaries.moments import Measure
 
 SELECTION = Selection(("a",), "w", None, (Condition("a", ">", "1"),), {"a": Interval(0, 9)})
-REQUEST = Request(Summarise(SELECTION, {ALL: Measure()}, {"east": 2**63}), "ann", ("west",))
+REQUEST = Request(Summarise(SELECTION, {ALL: Measure()}, 2**63), "ann", ("west",))
 
 
 def test_a_value_comes_back_equal():
