@@ -187,7 +187,6 @@ def real_sets(htru2):
         print("  HTRU2 is left out: give --htru2")
         return
     pulsars = pd.read_csv(htru2).to_numpy()
-    # The four most skewed features are the last.
     for d in (1, 2, 4, 8):
         yield f"HTRU2, {d}-D", np.array_split(pulsars[:, 8 - d : 8], SITES)
 
