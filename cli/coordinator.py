@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from dkde.cli.connection import security_options
-from dkde.cli.serving import health_command, state_option
+from dkde.cli.serving import WORDS, health_command, refuse_unknown_settings, state_option
 
 _FROM_ENVIRONMENT = {"auto_envvar_prefix": "DKDE_COORDINATOR"}
 
@@ -24,6 +24,7 @@ coordinator.add_command(health_command(_FROM_ENVIRONMENT))
     "--site",
     metavar="NAME[=HOST:PORT]",
     multiple=True,
+    type=WORDS,
     required=True,
     help="A site directly below. Without an address it dials out to the coordinator.",
 )
@@ -50,6 +51,7 @@ def serve(
     from dkde.common.rpc.server import serve_until_signal
     from dkde.coordinator.server import Coordinator, CoordinatorConfig
 
+    refuse_unknown_settings()
     config = CoordinatorConfig(
         Address.parse(listen),
         parse_children(site),

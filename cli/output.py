@@ -21,6 +21,7 @@ Column = tuple[str, NDArray[Any]]
 # Up to this many rows are written sooner than Arrow is imported.
 _FEW_ROWS = 10_000
 _BLOCK = 2**16
+_BLANK = np.array(None)
 
 
 def point_columns(names: Sequence[str], kinds: Sequence[Kind], points: Floats) -> list[Column]:
@@ -34,7 +35,7 @@ def write_csv(columns: Sequence[Column]) -> None:
     out, count = sys.stdout.buffer, len(cells[0])
     out.write(_lines([list(map(as_text, names))]))
     if count <= _FEW_ROWS:
-        lists = (np.where(array != array, None, array).tolist() for array in cells)
+        lists = (np.where(array != array, _BLANK, array).tolist() for array in cells)
         out.write(_lines(list(zip(*lists, strict=True))))
     else:
         blocks = ([array[part] for array in cells] for part in slices(count, _BLOCK))
@@ -54,7 +55,7 @@ def _cells(array: NDArray[Any]) -> NDArray[Any]:
     present = ~np.isnat(array)
     whole = (unit for unit in ("D", "s") if (array.astype(f"M8[{unit}]") == array)[present].all())
     texts = np.datetime_as_string(array, next(whole, "ms"))  # type: ignore[call-overload]
-    return np.where(present, texts, None)  # type: ignore[call-overload]
+    return np.where(present, texts, _BLANK)
 
 
 def _lines(rows: Sequence[Sequence[object]]) -> bytes:

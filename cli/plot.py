@@ -1,6 +1,5 @@
 """`dkde plot`."""
 
-import io
 from pathlib import Path
 
 import click
@@ -33,11 +32,7 @@ def plot(names: tuple[str, ...], out: Path | None, ends: tuple[str, ...], source
         draw(models, ranges(ends))
         return
 
-    from dkde import plots
+    from dkde.plots import picture
 
-    plots.pyplot.switch_backend("agg")
-    picture = io.BytesIO()
     with progress("drawing"):
-        plots.plot(models, range=ranges(ends))
-        plots.pyplot.savefig(picture, format=out.suffix[1:].lower(), dpi=130)
-    write_atomically(out, picture.getvalue())
+        write_atomically(out, picture(models, out.suffix[1:].lower(), range=ranges(ends)))

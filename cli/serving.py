@@ -1,11 +1,40 @@
 """What `dkde site` and `dkde coordinator` share."""
 
+import os
+import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from dkde.cli.connection import Command, security_options
+from dkde.common.errors import OptionError
+
+
+class _Words(click.types.StringParamType):
+    """Repeated values, which the environment gives as a shell would: `a.csv 'my b.csv'`."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        try:
+            return shlex.split(rv)
+        except ValueError:
+            raise OptionError(f"a quote is left open in {rv!r}") from None
+
+
+WORDS = _Words()
+
+
+def refuse_unknown_settings() -> None:
+    """A misspelt DKDE_SITE_ONLY would serve rows that its operator meant to keep."""
+    context = click.get_current_context()
+    prefix = f"{context.auto_envvar_prefix}_"
+    known = {f"{prefix}{parameter.name}".upper() for parameter in context.command.params}
+    for name in os.environ:
+        # Kubernetes sets such names for a service called dkde-site or dkde-coordinator.
+        foreign = re.search(r"_(PORT|SERVICE)(_|$)", name)
+        if name.startswith(prefix) and name not in known and not foreign:
+            raise OptionError(f"the environment sets {name}, which is not an option")
 
 
 def state_option(contents: str) -> Callable[[Command], Command]:

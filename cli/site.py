@@ -8,7 +8,7 @@ import click
 
 from dkde.cli.connection import security_options
 from dkde.cli.release import Release, release_options
-from dkde.cli.serving import health_command, state_option
+from dkde.cli.serving import WORDS, health_command, refuse_unknown_settings, state_option
 from dkde.common.errors import OptionError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ site.add_command(health_command(_FROM_ENVIRONMENT))
 
 
 @site.command(context_settings=_FROM_ENVIRONMENT)
-@click.argument("data", nargs=-1, required=True, envvar="DKDE_SITE_DATA")
+@click.argument("data", nargs=-1, type=WORDS, required=True, envvar="DKDE_SITE_DATA")
 @click.option("--name", help="The site's name. Under --tls it is the certificate's.")
 @click.option("--listen", metavar="HOST:PORT", help="Where the parent calls this site.")
 @click.option("--connect", metavar="HOST:PORT", help="Dial out to the parent, and open no port.")
@@ -40,11 +40,22 @@ site.add_command(health_command(_FROM_ENVIRONMENT))
     "--child",
     metavar="NAME[=HOST:PORT]",
     multiple=True,
+    type=WORDS,
     help="A site to relay for. Without an address it dials out to this one.",
 )
-@click.option("--missing", metavar="COLUMN=VALUE", multiple=True, help="A code for no value.")
-@click.option("--rename", metavar="OLD=NEW", multiple=True, help="Serve a column by another name.")
-@click.option("--only", metavar="CONDITION", multiple=True, help="Serve only rows such as age>=18.")
+@click.option(
+    "--missing", metavar="COLUMN=VALUE", multiple=True, type=WORDS, help="A code for no value."
+)
+@click.option(
+    "--rename", metavar="OLD=NEW", multiple=True, type=WORDS, help="Serve a column by another name."
+)
+@click.option(
+    "--only",
+    metavar="CONDITION",
+    multiple=True,
+    type=WORDS,
+    help="Serve only rows such as age>=18.",
+)
 @click.option("--dask", metavar="ADDRESS", help="Read the files on this Dask scheduler's workers.")
 @state_option("the audit log, the roster key and the ledger")
 @security_options
@@ -80,6 +91,7 @@ def serve(
     from dkde.site_node.policy import ServedColumns
     from dkde.site_node.server import Site, SiteConfig
 
+    refuse_unknown_settings()
     credentials = choose_tls(tls, insecure)
     if bool(columns) == all_columns:
         raise OptionError("say what may be used with either --columns A,B or --all-columns")

@@ -22,8 +22,8 @@ from dkde.model import Model
 from dkde.points import is_table
 from dkde.site_node.rows import usable_rows
 from dkde.site_node.shard_node import ShardNode
-from dkde.site_node.shards.opening import open_shard
 from dkde.site_node.shards.naming import site_names
+from dkde.site_node.shards.opening import open_shard
 from dkde.site_node.shards.shard import Shard
 
 

@@ -140,7 +140,9 @@ class Model:
         draws = self.density.sample(int(count), np.random.default_rng(seed))
         if set(self.kinds) == {"number"}:
             return draws
-        return np.rec.fromarrays(list(map(as_given, draws.T, self.kinds)), names=self.columns)
+        fields = list(map(as_given, draws.T, self.kinds))
+        layout = [(name, field.dtype) for name, field in zip(self.columns, fields, strict=True)]
+        return np.rec.fromarrays(fields, np.dtype(layout))
 
     def marginal(self, columns: str | Iterable[str]) -> "Model":
         """The model of these columns alone, in this order."""

@@ -1,5 +1,6 @@
 """Drawing models with matplotlib."""
 
+import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,6 +37,16 @@ def plot(models: Models, ax: Any = None, *, range: Ranges | None = None) -> Any:
         )
     _legend(ax, shown)
     return ax
+
+
+def picture(models: Models, format: str, *, range: Ranges | None = None) -> bytes:
+    """The plot as the contents of a file. For the command line, which must open no window."""
+    pyplot.switch_backend("agg")
+    plot(models, range=range)
+    content = io.BytesIO()
+    pyplot.savefig(content, format=format, dpi=130)
+    pyplot.close()
+    return content.getvalue()
 
 
 def _curves(ax: Any, shown: Mapping[str, Model], ends: Window) -> None:

@@ -37,6 +37,7 @@ def odd_columns(columns: Sequence[str], sites: Sequence[Contribution]) -> Iterat
                 own_mean - mean
             ) > _FACTOR * max(spread, own_spread):
                 yield (
-                    f"column {column!r} is on another scale at site {site.name}: "
-                    f"{own_mean:.4g} ± {own_spread:.3g}, against {mean:.4g} ± {spread:.3g}"
+                    f"column {column!r} looks unlike the others at site {site.name}: "
+                    f"{own_mean:.4g} ± {own_spread:.3g}, against {mean:.4g} ± {spread:.3g}; "
+                    "check that its scale is the same"
                 )

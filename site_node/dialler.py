@@ -26,7 +26,7 @@ class Dialler:
     def __init__(self, name: str, parent: Endpoint, responder: Responder) -> None:
         self._name, self._parent, self._responder = name, parent, responder
         self._stopped = threading.Event()
-        self._problem: str | None = "not yet connected"
+        self._reported: set[str | None] = set()  # since it last connected or was cut off
         threading.Thread(target=self._run, name="dkde-dial", daemon=True).start()
 
     def stop(self) -> None:
@@ -73,8 +73,8 @@ class Dialler:
             self._stopped.wait(_PAUSE_SECONDS if down else _REFUSED_SECONDS)
 
     def _report(self, problem: str | None) -> None:
-        """Log only changes, because a site may call in vain for days."""
-        if problem != self._problem:
-            self._problem = problem
+        """Log each problem of an outage once, because a site may call in vain for days."""
+        if problem not in self._reported:
+            self._reported = (self._reported - {None} if problem else set()) | {problem}
             event = "disconnected" if problem else "connected"
             log(event, parent=str(self._parent.address), error=problem)

@@ -1,5 +1,6 @@
 """From a batch as it was read to the usable rows of each class."""
 
+import operator
 import zlib
 from collections.abc import Iterator
 from functools import reduce
@@ -30,10 +31,10 @@ def usable_rows(
     finite = _is_finite(batch.values)
     unwanted = list(_unwanted(batch, selection, finite))
     for problem, wrong in _impossible(batch, selection, finite):
-        if not lenient and (wrong & ~reduce(np.logical_or, unwanted, np.False_)).any():
+        if not lenient and (wrong & ~_any_of(unwanted)).any():
             raise DataError(problem)
         unwanted.append(wrong)
-    left_out = reduce(np.logical_or, unwanted, np.False_)
+    left_out = _any_of(unwanted)
 
     if batch.labels is None and not left_out.any():
         return {ALL: Rows(batch.values, batch.weights, seed)}
@@ -62,6 +63,10 @@ def fingerprint(label: str, rows: Rows) -> int:
     for column in (*rows.values.T, *(() if rows.weights is None else (rows.weights,))):
         _mix(hashes, column.view(np.uint64))
     return int(hashes.sum())
+
+
+def _any_of(masks: list[Mask]) -> Mask:
+    return reduce(operator.or_, masks, np.zeros((), bool))
 
 
 def _is_finite(values: Floats) -> bool:

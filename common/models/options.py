@@ -140,7 +140,7 @@ def names(one_or_many: str | Iterable[str]) -> tuple[str, ...]:
 
 def interval(ends: tuple[object, object]) -> Interval:
     """Read a pair of numbers or times, in which None is an open end."""
-    _require(not isinstance(ends, str) and np.shape(ends) == (2,), f"{ends!r} is not (low, high)")  # type: ignore[arg-type]
+    _require(np.array(ends, object).shape == (2,), f"{ends!r} is not (low, high)")
     low, high = ends
     return Interval(
         -math.inf if low is None else to_number(low), math.inf if high is None else to_number(high)

@@ -14,10 +14,10 @@ import inspect
 import math
 import pkgutil
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 from google.protobuf import any_pb2, descriptor_pool, message_factory
@@ -60,8 +60,8 @@ def to_message(value: object) -> Message:
     return message
 
 
-def from_message(kind: type[T], message: Message) -> T:
-    for unknown in UnknownFieldSet(message):
+def from_message(kind: Callable[..., T], message: Message) -> T:
+    for unknown in cast(Iterable[Any], UnknownFieldSet(message)):
         if unknown.field_number < IGNORABLE:
             raise _newer(f"field {unknown.field_number} of {kind.__name__}")
     return kind(**{name: field.read(message, name) for name, field in _fields(kind).items()})
@@ -80,9 +80,9 @@ def _newer(feature: str) -> FormatError:
     return FormatError(f"it needs a feature that this version lacks ({feature}); upgrade dkde")
 
 
-def _fill(message: Message, value: object) -> None:
+def _fill(message: Message, value: Any) -> None:
     message.SetInParent()
-    for name, field in _fields(type(value)).items():
+    for name, field in _fields(value.__class__).items():
         if (item := getattr(value, name)) is not None:
             field.write(message, name, item)
 
@@ -206,6 +206,7 @@ def _read_any(message: any_pb2.Any, base: type) -> Any:
 
 
 def _descendants(base: type) -> Iterator[type]:
+    kind: type
     for kind in base.__subclasses__():
         yield kind
         yield from _descendants(kind)

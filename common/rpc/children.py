@@ -11,6 +11,7 @@ from dkde.common.rpc.address import Address
 from dkde.common.rpc.chunks import HEARTBEAT_SECONDS, split
 from dkde.common.rpc.faults import errors_as_status
 from dkde.common.rpc.identity import Identity, Tls
+from dkde.common.rpc.logs import timestamp
 from dkde.common.rpc.remote import Call, ListeningSite, RemoteSite, Silence, site_in_header
 from dkde.common.rpc.server import caller_certificate, cancellation_of
 from dkde.proto.site_pb2 import Chunk
@@ -68,6 +69,7 @@ class DiallingSite(RemoteSite):
         self._changed = threading.Condition()
         self._standing: _StandingCall | None = None
         self._refusal: RefusedError | None = None  # of its last call
+        self._left: str | None = None  # when its last call ended
 
     def attend(self, call: _StandingCall) -> Iterator[Chunk]:
         with self._changed:
@@ -85,6 +87,7 @@ class DiallingSite(RemoteSite):
             yield from call.serve()
         finally:
             with self._changed:
+                self._left = timestamp()
                 if self._standing is call:
                     self._standing = None
 
@@ -93,8 +96,9 @@ class DiallingSite(RemoteSite):
             self._changed.wait_for(lambda: self._standing, min(silence.left, HEARTBEAT_SECONDS))
             call, self._standing = self._standing, None
         if call is None:
+            since = f" since {self._left}" if self._left else ""
             last = f" (its last call was refused: {self._refusal})" if self._refusal else ""
-            raise UnreachableError(f"it has not called in{last}")
+            raise UnreachableError(f"it has not called in{since}{last}")
         try:
             call.require_current()
         except Error:

@@ -96,7 +96,7 @@ def _strides(shape: tuple[int, ...]) -> Integers:
     return np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _add_cubic(context: Any, nodes: Any, at: Any, scale: Any, t: Any) -> Any:
     """nodes[at : at + 4] += scale · B(t), as one vector operation, which numba would not find."""
 

@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 import dkde
 from dkde.cli.main import dkde as command_line
-from support.cluster import Cluster
+from support.cluster import Cluster, run
 from support.data import mixture
 from support.reference import reference_logpdf, reference_pdf
 
@@ -212,3 +212,13 @@ def test_every_command_has_help():
     names = command_line.list_commands(None)
     assert all(name in invoke("--help").stdout for name in names)
     assert all(invoke(name, "--help").exit_code == 0 for name in names)
+
+
+def test_a_site_reads_its_environment_strictly(tmp_path):
+    ROWS.to_csv(tmp_path / "my rows.csv", index=False)
+    misspelt = run("site", "serve", "x.csv", "--release", "rows", env={"DKDE_SITE_ONYL": "w>1"})
+    assert (misspelt.returncode, "DKDE_SITE_ONYL" in misspelt.stderr) == (2, True)
+    with Cluster(tmp_path) as own:
+        env = {"DKDE_SITE_ONLY": "'w >= 2' w<3", "DKDE_SITE_SERVICE_HOST": "from Kubernetes"}
+        own.coordinator(own.site("east", tmp_path / "my rows.csv", env=env))
+        assert own.connect().fit("a").n == 200

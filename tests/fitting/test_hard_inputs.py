@@ -207,7 +207,7 @@ def test_a_site_that_looks_unlike_the_others_is_pointed_out():
     rows = np.random.default_rng(0).normal(200, 40, (4, 100))
     assert dkde.fit(list(rows)).report.notes == ()
     (note,) = dkde.fit([*rows[:3], rows[3] / 38.67]).report.notes
-    assert "another scale at site shard3" in note
+    assert "unlike the others at site shard3" in note
 
 
 def test_swiss_cholesterol_is_pointed_out():
@@ -246,7 +246,9 @@ def test_a_wrong_option_is_named(options, problem):
 
 def test_declared_classes_among_very_many_labels():
     labels = np.r_[np.arange(70_000), np.full(50, 70_000)]
-    model = dkde.fit({"x": labels / 1e4, "id": labels}, label="id", classes=[0, 70_000], bandwidth=1)
+    model = dkde.fit(
+        {"x": labels / 1e4, "id": labels}, label="id", classes=[0, 70_000], bandwidth=1
+    )
     assert model.for_class(70_000).quantile(0.5) == pytest.approx(7, abs=1e-3)
     assert model.n == 51
 
