@@ -22,6 +22,7 @@ _PAD = 5  # nodes beyond the kernels' reach, so that a table ends flat
 # Rough times, of a table's node and of one point's direct sum.
 _SECONDS_A_NODE, _SECONDS_A_SUM, _SECONDS_A_SOURCE = 3e-8, 1.5e-6, 5e-11
 _SECONDS_AT_MOST = 5
+_FINEST_FOR_JUMPS = 1 / 80
 # Near kinks, a logarithm may err by this many times the precision.
 _KINK_SLACK = 3
 # Where along the cumulated weights the sources are probed, to find their bulk.
@@ -39,12 +40,12 @@ class _Window:
     # Whether the first and the last node of each axis lie beyond the reach of every source.
     clear: tuple[Flags, Flags]
 
-    def binned(self, beyond: float) -> Sources:
-        """The sources' spline weights on these nodes, and on so many more on every side."""
+    def binned(self, beyond: float, shape: Function, reach: int) -> Sources:
+        """The sources' weights on these nodes, and on so many more on every side."""
         more = math.ceil(beyond)
         pairs = zip(self.axes, self.step, strict=True)
         axes = [np.arange(-more, len(axis) + more) * step for axis, step in pairs]
-        weights = self.sources.spread(axes, [Profile(_spline, step, 2) for step in self.step])
+        weights = self.sources.spread(axes, [Profile(shape, step, reach) for step in self.step])
         occupied = np.nonzero(weights)
         return Sources(axes, np.stack(occupied), weights[occupied])
 
@@ -97,7 +98,14 @@ class Tabulator:
             build = partial(self._gaussian, relative=relative)
             return self._lazily(build, self._gaussian_step, True, self._spreading(1, 2))
         build = partial(self._compact, relative=relative)
+        if self._bins_first:
+            return self._lazily(build, min(self.precision**0.5, 1 / 8), True, self._spreading(1, 1))
         return self._lazily(build, 1 / 8, True, self._spreading(1 / 8, self.reach))
+
+    @property
+    def _bins_first(self) -> bool:
+        """Whether to bin the sources of a compact kernel, which needs a step below √precision."""
+        return self.sources.is_scattered and len(self.bandwidth) == 2 and self.precision > 1e-3
 
     @property
     def _gaussian_step(self) -> float:
@@ -138,7 +146,9 @@ class Tabulator:
         widths, tables = self.bandwidth * narrower, []
         profiles = [Profile(coefficient, width, self.reach) for width in widths]
         for window in self._windows(step):
-            sources = window.binned(self.reach / step) if splines > 1 else window.sources
+            sources = (
+                window.binned(self.reach / step, _spline, 2) if splines > 1 else window.sources
+            )
             values = sources.spread(window.axes, profiles)
             if relative:
                 # A smooth function errs far less than a kink. The cut-off adds a little.
@@ -150,16 +160,29 @@ class Tabulator:
 
     def _compact(self, step: float, relative: bool) -> list[Table]:
         """How much the kernels' kinks show depends on the data, so refine until they do not."""
-        # No spline follows the jumps of the uniform kernel.
-        if self.kernel.power == 0 or self._spreading(step, self.reach) > _SECONDS_AT_MOST:
+        jumps = self.kernel.power == 0
+        if jumps and (relative or not self._bins_first or step < _FINEST_FOR_JUMPS):
+            return self._emptiness([])
+        if self._bins_first:
+            # With the kernel's edge on a node, it is smooth between nodes, and binning errs little.
+            step = self.reach / (math.ceil(self.reach / step) + jumps / 2)
+        elif self._spreading(step, self.reach) > _SECONDS_AT_MOST:
             return self._emptiness([])
         profiles = [Profile(self.kernel.pdf, width, self.reach) for width in self.bandwidth]
         tables, peak = [], 0.0
         for window in self._windows(step):
-            values = window.sources.spread(window.axes, profiles)
-            errors, peak = _errors(values), max(peak, values.max())
+            sources = (
+                window.binned(self.reach / step, _hat, 1) if self._bins_first else window.sources
+            )
+            values = sources.spread(window.axes, profiles)
+            # Binning strays as a line between nodes does, by an eighth of the second difference.
+            errors = _errors(values) + (_differences(values, 2) / 8 if self._bins_first else 0)
+            peak = max(peak, values.max())
             doubtful = errors > _KINK_SLACK * self.precision * values
             room = self.precision * peak / max(errors.max(), 1e-300)
+            if jumps:
+                # Its precision is an L1 error, which `errors` overstates threefold at a jump.
+                room = 2 * self.precision * values.sum() / max(errors.sum(), 1e-300)
             if relative and step > 1 / 32 and values[doubtful].sum() > 3e-3 * values.sum():
                 room = min(room, 0.5)
             if room < 1:
@@ -198,8 +221,12 @@ class Tabulator:
         return tables
 
     def _logarithms(self, logpdf: Function, step: float) -> list[Table]:
-        tables = []
-        for window in self._windows(step, nodes=_NODES // 4):
+        windows, tables = list(self._windows(step, nodes=_NODES // 4)), []
+        if windows and np.all(windows[0].clear):
+            # Further from all the sources, a step can be as much coarser.
+            for factor in (4, 16):
+                windows += self._windows(factor * step, factor * self.reach)
+        for window in windows:
             nodes = np.stack(np.meshgrid(*window.axes, indexing="ij"), axis=-1) + window.origin
             values = logpdf(nodes.reshape(-1, len(window.axes))).reshape(nodes.shape[:-1])
             tables.append(window.table(values, least=-np.inf))
@@ -250,6 +277,10 @@ class Tabulator:
             nodes = min(nodes, _NODES // 8)
 
 
+def _hat(u: Floats) -> Floats:
+    return np.maximum(1 - np.abs(u), 0)
+
+
 def _spline(u: Floats) -> Floats:
     outer, inner = np.maximum(2 - np.abs(u), 0), np.maximum(1 - np.abs(u), 0)
     return (outer * outer * outer - 4 * inner * inner * inner) / 6
@@ -257,12 +288,16 @@ def _spline(u: Floats) -> Floats:
 
 def _errors(values: Floats) -> NDArray[np.float32]:
     """How far a spline may stray: even at a kink, by 0.4 of the fourth difference."""
-    errors = np.zeros(values.shape, np.float32)
+    return 0.4 * _differences(values, 4)
+
+
+def _differences(values: Floats, order: int) -> NDArray[np.float32]:
+    """The sizes of the central differences at each node, summed over the axes."""
+    sizes, ends = np.zeros(values.shape, np.float32), order // 2
     for a in range(values.ndim):
-        differences = np.diff(values.astype(np.float32), 4, a)
-        np.moveaxis(errors, a, 0)[2:-2] += np.moveaxis(np.abs(differences), a, 0)
-    errors *= 0.4
-    return errors
+        differences = np.diff(values.astype(np.float32), order, a)
+        np.moveaxis(sizes, a, 0)[ends:-ends] += np.moveaxis(np.abs(differences), a, 0)
+    return sizes
 
 
 def _trimmed(probes: Floats, axis: int) -> Floats:

@@ -15,7 +15,8 @@ from dkde.common.errors import DataError, OptionError
 from dkde.common.threads import parallel_map, slices
 
 # Points whose logs, for every class, stay in the cache while they are normalised.
-_BLOCK = 2**16
+_BLOCK = 2**15
+_UNDERFLOW = -700.0
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,8 @@ class Classes:
         """A class with no mass at the given values is left out."""
         logs = self.log_shares
         if len(logs) > 1:
-            logs = (
-                logs + self.marginal(list(given))._logpdfs(np.array([list(given.values())]))[:, 0]
-            )
+            point = np.array([list(given.values())])
+            logs = logs + np.concatenate(self.marginal(list(given))._logpdfs(point))
         present = [label for label, log in zip(self.densities, logs, strict=True) if log > -np.inf]
         if not present:
             raise DataError("the density is zero at the given values")
@@ -59,23 +59,24 @@ class Classes:
     def posterior(self, points: Floats, priors: Mapping[str, float] | None = None) -> Floats:
         """The paper's odds (section 4.2), in log space. Where every density is 0, the priors."""
         log_priors = (self.log_shares if priors is None else self._log_priors(priors))[:, None]
-        odds = self._logpdfs(points)
+        logpdfs = self._logpdfs(points)
+        odds = np.empty((len(logpdfs), len(points)))
 
         def normalise(part: slice) -> None:
-            logs = odds[:, part]
-            logs += log_priors
+            logs = np.add([logpdf[part] for logpdf in logpdfs], log_priors)
             top = logs.max(axis=0)
-            nowhere = top == -np.inf
-            logs[:, nowhere], top[nowhere] = log_priors, log_priors.max()
+            if (nowhere := top == -np.inf).any():
+                logs[:, nowhere], top[nowhere] = log_priors, log_priors.max()
             logs -= top
-            np.exp(logs, out=logs)
-            logs /= logs.sum(axis=0)
+            # numpy's exp is several times slower where it underflows.
+            shares = np.exp(np.maximum(logs, _UNDERFLOW)) * (logs > _UNDERFLOW)
+            np.divide(shares, shares.sum(axis=0), out=odds[:, part])
 
         list(parallel_map(normalise, slices(len(points), _BLOCK)))
         return odds.T
 
-    def _logpdfs(self, points: Floats) -> Floats:
-        return np.array([density.logpdf(points) for density in self.densities.values()])
+    def _logpdfs(self, points: Floats) -> list[Floats]:
+        return [density.logpdf(points) for density in self.densities.values()]
 
     def _log_priors(self, priors: Mapping[str, float]) -> Floats:
         if priors.keys() != self.densities.keys():

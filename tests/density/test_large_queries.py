@@ -1,0 +1,34 @@
+"""Queries so large that tables answer them."""
+
+import numpy as np
+import pytest
+
+import dkde
+from dkde.common.density.kernels import KERNELS
+from dkde.common.density.points import PointDensity
+from support.data import mixture
+from support.reference import reference_logpdf, reference_pdf
+
+
+@pytest.mark.parametrize("kernel", ["uniform", "epanechnikov", "triweight"])
+@pytest.mark.parametrize("ties", [0, 5000])
+def test_compact_kernels_on_many_scattered_points(kernel, ties):
+    rows = np.vstack((mixture(20_000, 2), np.rint(mixture(ties, 2) / 2) * 2))
+    bandwidth, precision = np.array([0.9, 0.7]), 0.004
+    density = PointDensity(rows, np.ones(len(rows)), KERNELS[kernel], bandwidth, precision)
+    points = density.sample(400_000, np.random.default_rng(0))
+    expected = reference_pdf(rows, points[:600], bandwidth, kernel)
+    errors = np.abs(density.pdf(points)[:600] - expected)
+    error = np.mean(errors / expected) if kernel == "uniform" else errors.max() / expected.max()
+    assert error <= precision
+
+
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_logpdf_hundreds_of_bandwidths_away(dimensions):
+    rows, rng = mixture(300, dimensions), np.random.default_rng(0)
+    points = rng.normal(size=(10**6, dimensions)) * rng.choice([5, 20, 150], (10**6, 1))
+    density = dkde.fit(rows, bandwidth=0.3).density
+    found, nodes = density.logpdf(points)[:2000], density.sources
+    own = reference_logpdf(nodes.columns.T, points[:2000], density.bandwidth, weights=nodes.weights)
+    np.testing.assert_allclose(found, own, rtol=0.01)
+    np.testing.assert_allclose(found, reference_logpdf(rows, points[:2000], 0.3), rtol=0.05)
