@@ -72,6 +72,10 @@ class Rounding(Method):
         weights = np.concatenate([part.content[1] for part in blocks.parts])
         return self._placed(blocks.parts, weights)
 
+    def smoothing(self, blocks: Blocks) -> Floats:
+        """The bandwidth with which the cells are summed."""
+        return np.array(self.mesh.bandwidth)
+
     @abstractmethod
     def _placed(self, parts: tuple[Block, ...], weights: Floats) -> tuple[Floats, Floats]: ...
 
@@ -178,13 +182,16 @@ class Thinned(Rounding):
     def support(self, summary: Summary, task: Task) -> PointSupport:
         blocks = expect_kind(summary, Blocks)
         points, weights = self.points(blocks)
+        # Evaluating need be no more exact than the rounding.
+        side = min(1, *(self._sides(part).max() for part in blocks.parts))
+        precision = max(1e-4 * side, task.precision)
+        return PointSupport(points, weights, self.smoothing(blocks), precision)
+
+    def smoothing(self, blocks: Blocks) -> Floats:
         sides = np.array([self._sides(part) for part in blocks.parts])
         masses = [part.count * part.unit for part in blocks.parts]
         blur = np.average(np.square(sides) / 12, axis=0, weights=masses)
-        bandwidth = task.bandwidth * np.sqrt(1 - sharpening(blur.sum()) * blur)
-        # Evaluating need be no more exact than the rounding.
-        precision = max(1e-4 * min(sides.max(axis=1).min(), 1), task.precision)
-        return PointSupport(points, weights, bandwidth, precision)
+        return np.sqrt(1 - sharpening(blur.sum()) * blur) * self.mesh.bandwidth
 
     def describe(self, summary: Summary) -> Choice:
         parts = expect_kind(summary, Blocks).parts

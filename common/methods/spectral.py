@@ -30,6 +30,8 @@ _PAD = 15  # cells beyond the rows, by which the table has fallen to 1e-10 of a 
 _TABLE_NODES, _FINE_NODES = 2**22, 2**24
 # Ten times the error with which a table stands for a density.
 _LEAST_TOLERANCE = 1e-8
+# What a spectrum cuts off is alike at every site and adds up, whereas roundings cancel.
+_HANDICAP = 1.4
 # Between the nodes, an error is at most this many times the largest at them.
 _BETWEEN_NODES = 2.0
 
@@ -129,11 +131,11 @@ class Spectral(Method):
         if self.rival and self.rival.cannot_be_bettered(rounded):
             return Spectra((), rounded)
         weight = float(seen.bins.weights.sum())
-        table = self._table(seen.bins).scaled(1 / weight)
+        table = self._table(seen.bins, np.array(self.bandwidth)).scaled(1 / weight)
         spectrum, errors = compress(table, self.shares.bytes_for(seen.rows))
         if rounded.parts:
             rivals = table.error_of(self._table_of_blocks(rounded).scaled(1 / weight))
-            if np.linalg.norm(rivals) < np.linalg.norm(errors):
+            if np.linalg.norm(rivals) < _HANDICAP * np.linalg.norm(errors):
                 return Spectra((), rounded)
         spectrum = replace(spectrum, weight=weight, error=float(np.abs(errors).max()))
         return Spectra((spectrum,), Blocks(()))
@@ -196,9 +198,9 @@ class Spectral(Method):
         first, size = np.array(self.grid.first), np.array(self.grid.shape)
         return first // self.refinement - _PAD, (first + size) // self.refinement + _PAD + 9
 
-    def _table(self, bins: Bins) -> Table:
+    def _table(self, bins: Bins, bandwidth: Floats) -> Table:
         """Undo the spline's blur, apply the kernel but for `SMOOTHING`, and keep fewer nodes."""
-        parts, widths = self.refinement, np.divide(self.bandwidth, self.grid.cell) / self.refinement
+        parts, widths = self.refinement, bandwidth / self.grid.cell / self.refinement
         nodes = np.add(np.unravel_index(bins.ids, self.grid.shape), np.c_[list(self.grid.first)])
         corner = nodes.min(axis=1) // parts
         nodes -= parts * corner[:, None]
@@ -215,7 +217,8 @@ class Spectral(Method):
 
     def _table_of_blocks(self, blocks: Blocks) -> Table:
         assert self.rival is not None
-        return self._table(spread(Rows(*self.rival.points(blocks)), self.grid, CUBIC))
+        bins = spread(Rows(*self.rival.points(blocks)), self.grid, CUBIC)
+        return self._table(bins, self.rival.smoothing(blocks))
 
 
 def _binning_error(task: Task, refinement: int) -> float:
