@@ -50,6 +50,7 @@ class Release:
         from dkde.common.privacy.masks import Member
         from dkde.common.privacy.noise import DEFAULT_DELTA
         from dkde.common.privacy.roster import Roster, read_key
+        from dkde.site_node.audit import AUDIT_FILE, AuditLog
         from dkde.site_node.ledger import Ledger
         from dkde.site_node.masked import MIN_ROWS, ReleaseMasked
         from dkde.site_node.policy import ReleaseRows
@@ -61,8 +62,8 @@ class Release:
             assert self.roster is not None
             member = Member(name, read_key(state), Roster.read(self.roster))
             labels = columns.among_served(listed(self.labels))
-            node = ShardNode(name, shard)
-            return ReleaseMasked(node, shard, member, labels, self.min_rows or MIN_ROWS)
+            node, audit = ShardNode(name, shard), AuditLog(state / AUDIT_FILE)
+            return ReleaseMasked(node, shard, member, labels, self.min_rows or MIN_ROWS, audit)
         if self.level == "private":
             assert self.epsilon_total is not None
             delta = DEFAULT_DELTA if self.delta is None else self.delta

@@ -11,8 +11,8 @@ from dkde.common.models.fitted import Fitted
 from dkde.common.models.options import FitOptions
 from dkde.common.models.record import Component, Record
 from dkde.common.models.report import BYTES_PER_VALUE, Report, SiteReport
-from dkde.common.models.support import Support
-from dkde.common.protocol.messages import Reply, common_kinds
+from dkde.common.models.support import GridSupport, Support
+from dkde.common.protocol.messages import Reply, common_kinds, require_room
 from dkde.common.summaries.summary import expect
 from dkde.common.version import VERSION
 from dkde.coordinator.bandwidth import Bandwidths
@@ -38,12 +38,15 @@ class Outcome:
     def with_models(self, plans: Mapping[str, tuple[Task, Method]], reply: Reply) -> "Outcome":
         models = reply.summaries
         expect(models.keys() == plans.keys(), "the sites sent no model for rows that they counted")
+        supports, size = {}, 0
+        for label, (task, method) in plans.items():
+            support = supports[label] = method.support(models[label], task)
+            # A few frequencies may unfold into a large grid.
+            if isinstance(support, GridSupport):
+                require_room(size := size + support.bins.payload_bytes)
         return replace(
             self,
-            supports={
-                label: method.support(models[label], task)
-                for label, (task, method) in plans.items()
-            },
+            supports=supports,
             choices=tuple(method.describe(models[label]) for label, (_, method) in plans.items()),
             tolerance=next(task.tolerance for task, _ in plans.values()),
             payloads={site.name: site.payload_bytes for site in reply.sites},

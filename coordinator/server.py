@@ -100,7 +100,8 @@ class Coordinator(CoordinatorServicer):
                 raise OptionError("timeout must be a positive number")
             question = Describe(asked.count_rows)
             request = Request(question, analyst, sites=asked.sites, timeout=asked.timeout)
-            sites = site_statuses(self._sites.ask(request, cancellation_of(context)), asked.columns)
+            reply = self._sites.ask(request, cancellation_of(context))
+            sites = site_statuses(reply, asked.columns, asked.sites)
             yield from split(wire.encode(Status(VERSION, self._expires, sites)))
 
     def GetModel(self, model: messages.ModelName, context: Context) -> Iterator[Chunk]:

@@ -38,7 +38,8 @@ class Sites:
 
     rounds: int = 0
     members: tuple[str, ...] = ()  # those that answered the first round
-    missing: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # wanted, and left out of a partial fit
+    down: tuple[str, ...] = ()  # wanted or not, and not waited for again
     fingerprints: Mapping[str, int] = field(default_factory=dict)
     bytes_up: Counter[str] = field(default_factory=Counter)
     bytes_down: Counter[str] = field(default_factory=Counter)
@@ -71,17 +72,20 @@ class Sites:
         self.rounds += 1
         if self.progress:
             self.progress(f"round {self.rounds}: {purpose}")
-        expected = self.members or tuple(name for name in self.wanted if name not in self.missing)
-        request = Request(question, self.analyst, (), expected, self.missing, self.timeout)
+        expected = self.members or self.wanted
+        request = Request(question, self.analyst, (), expected, self.down, self.timeout)
         reply = self.node.ask(request, self.cancellation)
         for link in reply.links:
             self.bytes_up[link.name] += link.bytes_up
             self.bytes_down[link.name] += link.bytes_down
+        # A relay that cannot reach its own shard still passes requests on.
+        reached = {link.name for link in reply.links}
+        self.down += tuple(f.name for f in reply.failures if f.is_outage and f.name not in reached)
 
         answered = tuple(site.name for site in reply.sites)
         absent = [name for name in expected if name not in answered]
         if absent or (reply.failures and not expected):
-            self._judge(reply.failures, answered, absent)
+            self._judge(reply.failures_affecting(expected), answered, absent)
         self._require_enough(answered, ())
         self.members = answered
         return reply
@@ -100,13 +104,12 @@ class Sites:
         if masked:
             expect(self.rounds == 1, f"site {masked[0].name} has changed its level of release")
             raise MasksNeeded(str(_error(failures)))
-        if not failures and not self.missing:
+        if not failures:
             raise OptionError(f"there is no site named {', '.join(absent)}")
         self._require_enough(answered, failures)
         if self.min_sites is None:
             raise _error(failures)
-        lost = (*self.missing, *(failure.name for failure in failures), *absent)
-        self.missing = tuple(dict.fromkeys(lost))
+        self.missing += tuple(dict.fromkeys(absent or (failure.name for failure in failures)))
         if self.members:
             self.members, self.fingerprints, self.wanted = (), {}, answered
             raise Dropout

@@ -53,12 +53,12 @@ class Store:
     @contextmanager
     def claim(self, name: str, replace: bool) -> Iterator[None]:
         """Keep a name for one fit, so that a clash shows before the work and not after it."""
+        path = Path(self._path(name))
         with self._claiming:
-            if not replace and (name in self._claims or Path(self._path(name)).exists()):
+            if not replace and (name in self._claims or path.exists()):
                 raise ExistsError(f"a model named {name} exists; use --replace or another name")
             if name in self._claims:
                 raise BusyError(f"busy with another fit of {name}; try again later")
-            self._path(name)
             self._claims.add(name)
         try:
             yield

@@ -1,9 +1,10 @@
 """The level `masked`: nothing leaves but shares of a total over the roster."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dkde.common.errors import CancelledError, RefusedError, UnreachableError
+from dkde.common.errors import CancelledError, RefusedError, StorageError, UnreachableError
 from dkde.common.privacy.declared import declared_classes, require_declared
 from dkde.common.privacy.masks import Member
 from dkde.common.privacy.powers import SumPowers
@@ -16,6 +17,7 @@ from dkde.common.protocol.selection import Selection
 from dkde.common.protocol.status import Describe, Masking, SiteStatus
 from dkde.common.summaries.sheared import Sheared
 from dkde.common.summaries.summary import Recipe
+from dkde.site_node.audit import AuditLog
 from dkde.site_node.policy import describing
 from dkde.site_node.shards.reader import position_of
 from dkde.site_node.shards.shard import Shard
@@ -32,6 +34,7 @@ class ReleaseMasked:
     member: Member
     labels: tuple[str, ...] = ()  # the columns that may divide the rows into classes
     min_rows: int = MIN_ROWS
+    audit: AuditLog | None = None  # for vetoes, which look like answers to everything else
 
     @property
     def name(self) -> str:
@@ -53,7 +56,7 @@ class ReleaseMasked:
             case SendShare(run, offered):
                 masks = self.member.masks(run, request.analyst, offered)
                 layout = Layout.of(run.question)
-                share = masks.hide(self._share(run.question, layout, cancellation))
+                share = masks.hide(self._share(run.question, request.analyst, layout, cancellation))
                 return Reply({ALL: share}, (Contribution(self.name, layout.payload_bytes),))
         raise RefusedError(TERMS)
 
@@ -74,7 +77,9 @@ class ReleaseMasked:
                 allowed = f"only {', '.join(self.labels)}" if self.labels else "no column"
                 raise RefusedError(f"it allows {allowed} as a label (its --labels), not {label!r}")
 
-    def _share(self, question: Summarise, layout: Layout, cancellation: Cancellation) -> Share:
+    def _share(
+        self, question: Summarise, analyst: str, layout: Layout, cancellation: Cancellation
+    ) -> Share:
         selection = question.selection
         recipes = {
             label: _exact(question.recipe_for(label), selection)
@@ -100,6 +105,10 @@ class ReleaseMasked:
         except Exception as error:
             veto, reason = Veto.BAD_ROWS, f"{error} ({getattr(error, 'detail', None)})"
         log.warning("refused a masked fit of %s: %s", ", ".join(selection.used_columns), reason)
+        if self.audit:
+            # An error here would tell of the veto.
+            with suppress(StorageError):
+                self.audit.append("vetoed", analyst=analyst, error=veto.reason, question=question)
         return layout.pack_veto(veto)
 
 

@@ -27,11 +27,11 @@ class ShardNode:
         if not isinstance(question, Summarise):
             raise RefusedError(f"it does not answer {type(question).__name__}")
         found = tally(self.shard, question, (question.seed, text_seed(self.name)), cancellation)
-        summaries = {
-            label: recipe.finish(summary)
-            for label, summary in found.summaries.items()
-            if (recipe := question.recipe_for(label))
-        }
+        summaries = {}
+        for label, summary in found.summaries.items():
+            cancellation.check()
+            if recipe := question.recipe_for(label):
+                summaries[label] = recipe.finish(summary)
         own = Contribution(
             self.name,
             sum(summary.payload_bytes for summary in summaries.values()),

@@ -7,9 +7,13 @@ from functools import partial
 
 from dkde.common import limits
 from dkde.common.columns import Kind
-from dkde.common.protocol.messages import Summarise, common_kinds, merge_by_class
+from dkde.common.methods.binning import Binning
+from dkde.common.methods.exact import SumKernels
+from dkde.common.models.report import BYTES_PER_VALUE
+from dkde.common.protocol.messages import Summarise, common_kinds, merge_by_class, require_room
 from dkde.common.protocol.node import Cancellation
-from dkde.common.summaries.summary import Summary, merge_all
+from dkde.common.summaries.sheared import Sheared
+from dkde.common.summaries.summary import Recipe, Rows, Summary, merge_all
 from dkde.common.threads import parallel_map
 from dkde.site_node.dask_shard import DaskShard
 from dkde.site_node.rows import fingerprint, usable_rows
@@ -30,9 +34,11 @@ class Tally:
     def merge(self, other: "Tally") -> "Tally":
         rows = Counter(self.rows) + Counter(other.rows)
         limits.require("classes", len(rows), limits.CLASSES)
+        summaries = merge_by_class(self.summaries, other.summaries)
+        require_room(sum(summary.payload_bytes for summary in summaries.values()))
         return Tally(
             self.columns,
-            merge_by_class(self.summaries, other.summaries),
+            summaries,
             rows,
             self.dropped + other.dropped,
             (self.fingerprint + other.fingerprint) % 2**64,
@@ -50,7 +56,7 @@ def tally(
 ) -> Tally:
     if isinstance(shard, DaskShard):
         each_file = partial(_tally_file, question=question, seed=seed, lenient=lenient)
-        return total(shard.map_files(each_file, cancellation), question)
+        return _total(shard.map_files(each_file, cancellation), question)
     selection = question.selection
 
     def tally_batch(numbered: tuple[int, Batch]) -> Tally:
@@ -60,11 +66,7 @@ def tally(
         counts = {label: len(rows.values) for label, rows in classes.items()}
         return Tally(
             selection.columns,
-            {
-                label: recipe.summarise(rows)
-                for label, rows in classes.items()
-                if (recipe := question.recipe_for(label))
-            },
+            _summarise(question, classes, cancellation),
             counts,
             len(batch.values) - sum(counts.values()),
             sum(map(fingerprint, classes, classes.values())) % 2**64 if shard.may_change else 0,
@@ -72,7 +74,38 @@ def tally(
         )
 
     batches = enumerate(shard.read(selection, lenient=lenient))
-    return total(parallel_map(tally_batch, batches), question)
+    return _total(parallel_map(tally_batch, batches), question)
+
+
+def _summarise(
+    question: Summarise, classes: Mapping[str, Rows], cancellation: Cancellation
+) -> dict[str, Summary]:
+    _require_room_for(question, classes)
+    summaries, size = {}, 0
+    for label, rows in classes.items():
+        cancellation.check()
+        if recipe := question.recipe_for(label):
+            summaries[label] = recipe.summarise(rows)
+            require_room(size := size + summaries[label].payload_bytes)
+    return summaries
+
+
+def _require_room_for(question: Summarise, labels: Iterable[str]) -> None:
+    require_room(sum(_least_bytes(question.recipe_for(label)) for label in labels))
+
+
+def _least_bytes(recipe: Recipe | None) -> int:
+    """What a class costs even if it has one row, by which a short request could fill memory."""
+    match recipe:
+        case Sheared():
+            return _least_bytes(recipe.recipe)
+        case SumKernels():
+            return recipe.points.itemsize * len(recipe.points)
+        case Binning(unit=None):
+            return 8 * recipe.stencil ** len(recipe.grid.shape)
+        case Binning():
+            return BYTES_PER_VALUE * recipe.grid.size
+    return 0
 
 
 def _tally_file(
@@ -81,5 +114,7 @@ def _tally_file(
     return tally(file, question, (*seed, number), Cancellation(), lenient=lenient)
 
 
-def total(tallies: Iterable[Tally], question: Summarise) -> Tally:
-    return merge_all(tallies, Tally.merge) or Tally(question.selection.columns)
+def _total(tallies: Iterable[Tally], question: Summarise) -> Tally:
+    total = merge_all(tallies, Tally.merge) or Tally(question.selection.columns)
+    _require_room_for(question, total.summaries)
+    return total

@@ -44,16 +44,17 @@ class Veto(IntEnum):
     BAD_ROWS = 1
     OVERFLOW = 2
 
+    @property
+    def reason(self) -> str:
+        return (
+            "it, or one of the classes there, has fewer usable rows than its --min-rows",
+            "it has a row that cannot be read or is out of bounds",
+            "it has so many rows that the total could overflow",
+        )[self]
+
     def error(self) -> Error:
-        kind, reason = {
-            Veto.TOO_FEW_ROWS: (
-                RefusedError,
-                "it, or one of the classes there, has fewer usable rows than its --min-rows",
-            ),
-            Veto.BAD_ROWS: (DataError, "it has a row that cannot be read or is out of bounds"),
-            Veto.OVERFLOW: (LimitError, "it has so many rows that the total could overflow"),
-        }[self]
-        return kind(f"a site refuses: {reason}; only its own log says which site")
+        kind = (RefusedError, DataError, LimitError)[self]
+        return kind(f"a site refuses: {self.reason}; only its own log says which site")
 
 
 # The words after the vetoes. The checksum makes the words of a share add up to zero.

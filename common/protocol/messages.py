@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dkde.common import errors
+from dkde.common import errors, limits
 from dkde.common.columns import Kind
 from dkde.common.protocol.selection import Selection
 from dkde.common.summaries.summary import Recipe, Summary, expect
@@ -110,6 +110,22 @@ class Reply:
             self.links + other.links,
             self.failures + other.failures,
         )
+
+    def failures_affecting(self, wanted: tuple[str, ...]) -> tuple[Failure, ...]:
+        """A request for some sites goes down every branch, and the others' failures do no harm.
+
+        But if a wanted site is not heard of at all, it may be below any that failed.
+        """
+        heard = {site.name for site in self.sites} | {each.name for each in self.failures}
+        if wanted and heard.issuperset(wanted):
+            return tuple(each for each in self.failures if each.name in wanted)
+        return self.failures
+
+
+def require_room(size: int) -> None:
+    """Each class is held to the limits on its own, but all must travel in one message."""
+    advice = "fit fewer classes, or ask for less of each"
+    limits.require("bytes over all classes", size, limits.MESSAGE_BYTES, advice)
 
 
 def merge_by_class(

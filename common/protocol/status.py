@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from dkde.common.columns import column_key
+from dkde.common.errors import FormatError
 from dkde.common.protocol.messages import ALL, Question, Reply
-from dkde.common.summaries.summary import Summary, expect
+from dkde.common.summaries.summary import Summary, expect, expect_kind
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,23 @@ class Describe(Question):
 
     def check(self, summaries: Mapping[str, Summary]) -> None:
         for key, summary in summaries.items():
-            expect(key == ALL and isinstance(summary, Descriptions), "it describes no site")
+            sites = expect_kind(summary, Descriptions).sites
+            expect(key == ALL and sites, "it describes no site")
+            try:
+                ends = [datetime.fromisoformat(site.expires) for site in sites if site.expires]
+            except ValueError:
+                raise FormatError("an expiry is not a time") from None
+            expect(all(end.tzinfo for end in ends), "an expiry has no time zone")
 
 
-def site_statuses(reply: Reply, columns: Sequence[str]) -> tuple[SiteStatus, ...]:
+def site_statuses(
+    reply: Reply, columns: Sequence[str], wanted: tuple[str, ...] = ()
+) -> tuple[SiteStatus, ...]:
     """Every site in a reply to `Describe`. Not to serve one of `columns` is a problem."""
     described = reply.summaries.get(ALL)
     sites = described.sites if isinstance(described, Descriptions) else ()
-    failed = [SiteStatus(each.name, not each.is_outage, each.message) for each in reply.failures]
+    failures = reply.failures_affecting(wanted)
+    failed = [SiteStatus(each.name, not each.is_outage, each.message) for each in failures]
     known = {site.name: site for site in (*sites, *failed)}
     return (*(_requiring(columns, _with_roster(known, site)) for site in sites), *failed)
 

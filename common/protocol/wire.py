@@ -186,7 +186,8 @@ def _read_array(message: Array, element: Any) -> Any:
     expect(np.issubdtype(dtype, typing.get_origin(element) or element), "an array's type is wrong")
     expect(
         len(shape) <= 4
-        and max(shape, default=0) < 2**31
+        # numpy refuses vast sides even if another is zero.
+        and math.prod(filter(None, shape)) < 2**31
         and math.prod(shape) * dtype.itemsize == len(data),
         "an array's size does not match its shape",
     )

@@ -12,7 +12,7 @@ import grpc
 
 from dkde.common.errors import Error, FormatError, UnreachableError
 from dkde.common.protocol import wire
-from dkde.common.protocol.messages import Link, Reply, Request, Summarise
+from dkde.common.protocol.messages import ALL, Link, Reply, Request, Summarise
 from dkde.common.protocol.node import Cancellation
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.chunks import join, split
@@ -91,15 +91,18 @@ class RemoteSite(ABC):
 
     def _require_whole(self, request: Request, reply: Reply) -> None:
         """A reply that leaves something out would make a partial fit that is not marked."""
-        if not isinstance(question := request.question, Summarise):
-            return
+        answered = {site.name for site in reply.sites}
         if not request.sites or self.name in request.sites:
-            names = [site.name for site in reply.sites] + [each.name for each in reply.failures]
-            expect(self.name in names, "it leaves out the site itself")
-        counted = {
-            label for site in reply.sites for label in site.rows if question.recipe_for(label)
-        }
-        expect(counted <= reply.summaries.keys(), "it counts rows that it does not summarise")
+            heard = answered | {each.name for each in reply.failures}
+            expect(self.name in heard, "it leaves out the site itself")
+        expect(answered.issubset(request.sites or answered), "it holds a site that was not asked")
+        if isinstance(question := request.question, Summarise):
+            due = {key for site in reply.sites for key in site.rows if question.recipe_for(key)}
+            widths = {0, len(question.selection.columns)}
+            expect(all(len(site.kinds) in widths for site in reply.sites), "it has other columns")
+        else:
+            due = {ALL} if answered else set()
+        expect(due == reply.summaries.keys(), "its summaries are not those of the sites it names")
 
     def _exchange_patiently(
         self, request: bytes, silence: Silence, cancellation: Cancellation

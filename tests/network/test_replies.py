@@ -1,5 +1,7 @@
 """Sites that answer wrongly, played by a server that tampers with true replies."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,10 +9,12 @@ from dkde.common import errors, limits
 from dkde.common.protocol import wire
 from dkde.common.protocol.messages import ALL, Failure, Reply, Request
 from dkde.common.protocol.node import Cancellation
+from dkde.common.protocol.status import Describe, Descriptions, SiteStatus
 from dkde.common.rpc.chunks import join, split
 from dkde.common.rpc.server import Server
 from dkde.proto.site_pb2 import Chunk
 from dkde.proto.site_pb2_grpc import SiteServicer, add_SiteServicer_to_server
+from dkde.site_node.policy import ReleaseRows
 from dkde.site_node.shard_node import ShardNode
 from dkde.site_node.shards.opening import open_shard
 from support.servers import ANY_PORT, Servers, assert_pools, rows_of
@@ -21,7 +25,8 @@ class Liar(SiteServicer):
         self.lie, self.in_round, self.asked = lie, in_round, 0
 
     def Ask(self, chunks, context):
-        node = ShardNode("liar", open_shard(rows_of("liar")))
+        shard = open_shard(rows_of("liar"))
+        node = ReleaseRows(ShardNode("liar", shard), shard)
         reply = node.ask(wire.decode(Request, join(chunks)), Cancellation())
         self.asked += 1
         yield from self.lie(reply) if self.asked >= self.in_round else honestly(reply)
@@ -46,6 +51,10 @@ def with_array(change):
     return lie
 
 
+def with_site(**fields):
+    return lambda reply: honestly(replace(reply, sites=(replace(reply.sites[0], **fields),)))
+
+
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     with Servers(tmp_path_factory.mktemp("replies")) as servers:
@@ -68,6 +77,8 @@ LIES = {
     "unknown field": lambda reply: split(wire.encode(reply) + b"\x78\x01"),
     "longer than it says": lambda reply: [Chunk(data=wire.encode(reply), size=3)],
     "rows without a summary": lambda reply: honestly(Reply(sites=reply.sites)),
+    "a summary without rows": with_site(rows={}),
+    "other columns": with_site(kinds=("number", "number")),
     "another class": lambda reply: honestly(Reply({"a": reply.summaries[ALL]}, reply.sites)),
     "wrong shape": with_array(lambda values: np.append(values, 1.0)),
     "NaN": with_array(lambda values: values * np.nan),
@@ -83,6 +94,46 @@ def test_a_malformed_reply_fails_even_a_partial_fit_by_name(running, lie, in_rou
     with pytest.raises(errors.FormatError, match=r"^site liar: "):
         federation.fit("x", name="m", min_sites=1)
     assert federation.models() == {}
+
+
+@pytest.mark.parametrize("lie", ["empty", "rows without a summary"])
+def test_a_private_fit_and_the_status_overlook_no_site(running, lie):
+    federation, liar = running
+    liar.tell(LIES[lie])
+    with pytest.raises(errors.FormatError, match=r"^site liar: "):
+        federation.fit("x", range={"x": (-5, 5)}, epsilon=1)
+    assert "malformed" in federation.status(timeout=60).sites[1].problem
+
+
+def test_a_site_that_was_not_asked_for_is_not_counted(running):
+    federation, liar = running
+    liar.tell(lambda reply: honestly(reply.merge(replace(reply, sites=stowaway(reply)))))
+    with pytest.raises(errors.FormatError, match=r"^site liar: .*not asked"):
+        federation.fit("x", sites=["liar"])
+
+
+def stowaway(reply):
+    return (replace(reply.sites[0], name="stowaway"),)
+
+
+@pytest.mark.parametrize("expiries", [(), ("soon",), ("2030-01-01",)])
+def test_a_description_that_cannot_be_shown_is_malformed(expiries):
+    sites = tuple(SiteStatus("liar", expires=each) for each in expiries)
+    with pytest.raises(errors.FormatError):
+        Describe().check({ALL: Descriptions(sites)})
+
+
+def test_an_empty_array_with_vast_sides_is_malformed(running):
+    def lie(reply):
+        message, summary = wire.to_message(reply), wire.to_message(reply.summaries[ALL])
+        summary.mean.data, summary.mean.shape[:] = b"", (0, 2**30, 2**30, 2**30)
+        message.summaries[ALL].value = summary.SerializeToString()
+        return split(message.SerializeToString())
+
+    federation, liar = running
+    liar.tell(lie)
+    with pytest.raises(errors.FormatError, match=r"^site liar: "):
+        federation.fit("x")
 
 
 def test_a_huge_reply_is_refused_before_it_is_read(running):

@@ -55,6 +55,33 @@ def test_a_failure_deep_in_a_tree_is_named(tree):
     assert_pools(model, [name for name in TREE if name != "leaf"])
 
 
+def test_a_site_that_is_not_wanted_is_not_missed(tree):
+    federation, sites = tree
+    sites["other"].stop(0)
+    sites["leaf"].stop(0)
+    options = {"sites": ["middle", "leaf"], "timeout": 1.5}
+    with pytest.raises(errors.UnreachableError, match=r"^site leaf: [^;]*$"):
+        federation.fit("x", **options)
+    model = federation.fit("x", min_sites=1, **options)
+    assert model.report.missing_sites == ("leaf",)
+    assert_pools(model, ["middle"])
+    assert federation.fit(sites=["middle"], timeout=1.5).columns == ["x", "y"]
+
+
+def test_a_relay_whose_own_shard_is_down_still_relays(servers):
+    class Down:
+        name = "relay"
+
+        def ask(self, request, cancellation):
+            raise errors.UnreachableError("its Dask cluster has no workers")
+
+    leaf = servers.site("leaf", parent="relay")
+    relay = servers.site("relay", children=addresses(leaf), wrap=lambda _: Down())
+    model = servers.federation(relay, servers.site("other")).fit("x", min_sites=1)
+    assert (model.report.missing_sites, model.report.rounds) == (("relay",), 2)
+    assert_pools(model, ["leaf", "other"])
+
+
 def test_a_cycle_is_an_error(plain_servers):
     first = plain_servers.free_address()
     second = plain_servers.site("b", children={"a": first})

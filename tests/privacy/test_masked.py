@@ -256,6 +256,17 @@ def test_a_dropout_aborts_the_fit_by_name(exchanges):
     assert fit(sites, min_sites=3).n == 1650
 
 
+def test_a_site_outside_the_roster_may_be_down_and_is_waited_for_once():
+    def down(request, answer):
+        asked.append(request)
+        raise errors.UnreachableError("it is down")
+
+    (east, north, west), (south,) = masked_sites(TABLES), rows_sites({"south": table(3)})
+    south.meddle, asked = down, []
+    model = fit([east, south, Group("north", [west], north)], sites=list(TABLES))
+    assert (model.n, model.report.missing_sites, len(asked)) == (1250, (), 1)
+
+
 def test_an_ordinary_fit_still_takes_two_rounds():
     nodes = [ShardNode(name, open_shard(rows)) for name, rows in TABLES.items()]
     assert fit(nodes).report.rounds == 2
