@@ -112,11 +112,11 @@ class Federation:
 
     def download(self, name: str) -> bytes:
         """The contents of a model's `.dkde` file."""
-        return self._fetch("GetModel", ModelName(name=name))
+        return self._fetch("GetModel", ModelName(name=_text(name)))
 
     def record(self, name: str) -> Record:
         """A model's options, bandwidth and report, without its points."""
-        record = wire.decode(Record, self._fetch("GetRecord", ModelName(name=name)))
+        record = wire.decode(Record, self._fetch("GetRecord", ModelName(name=_text(name))))
         axes = Axes(record.columns, record.kinds)
         self._axes[name] = axes, wire.encode(axes)
         return record
@@ -129,7 +129,7 @@ class Federation:
         return dict(listing.records)
 
     def remove(self, name: str) -> None:
-        self._call(lambda stub: stub.RemoveModel(ModelName(name=name)))
+        self._call(lambda stub: stub.RemoveModel(ModelName(name=_text(name))))
 
     def status(
         self, columns: str | Iterable[str] = (), *, timeout: float = STATUS_TIMEOUT
@@ -157,7 +157,7 @@ class Federation:
         return verify(self, model, count=count, seed=seed)
 
     def _query(self, name: str, points: Any, query: Query) -> Floats:
-        query.name = name
+        query.name = _text(name)
         known = self._axes.get(name)
         for _ in range(_ATTEMPTS):
             axes, query.axes = known or self._learn_axes(name)
@@ -240,7 +240,16 @@ def _drain(call: Any, read: Callable[[Any], T]) -> T:
 
 
 def _query(label: object, **fields: Any) -> Query:
-    return Query(label=None if label is None else class_name(label), **fields)
+    return Query(label=None if label is None else _text(class_name(label)), **fields)
+
+
+def _text(name: str) -> str:
+    """Bytes on a command line that are not UTF-8 become text that cannot be sent."""
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise OptionError(f"{name!r} is not valid UTF-8") from None
+    return name
 
 
 def _values(answers: list[Values], count: int, what: str) -> Floats:

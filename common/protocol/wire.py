@@ -25,7 +25,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from dkde import proto
-from dkde.common.errors import FormatError
+from dkde.common.errors import FormatError, OptionError
 from dkde.common.summaries.summary import expect
 from dkde.proto.array_pb2 import Array
 
@@ -56,7 +56,10 @@ def parse(kind: type, content: bytes | memoryview) -> Any:
 
 def to_message(value: object) -> Message:
     message = message_class(type(value).__name__)()
-    _fill(message, value)
+    try:
+        _fill(message, value)
+    except UnicodeEncodeError:
+        raise OptionError("a name or value is not valid UTF-8") from None
     return message
 
 

@@ -73,6 +73,21 @@ def test_names(federation):
             call("m")
 
 
+def test_text_that_is_not_utf8_is_refused(federation):
+    for call in (
+        federation.fit,
+        federation.model,
+        federation.record,
+        federation.remove,
+        federation.status,
+        lambda text: federation.fit("x", name=text),
+        lambda text: federation.pdf(text, [0.0]),
+        lambda text: federation.pdf("m", [0.0], label=text),
+    ):
+        with pytest.raises(errors.OptionError, match="not valid UTF-8"):
+            call("caf\udce9")
+
+
 def test_a_damaged_model_hides_no_other(servers, federation, caplog):
     for name in ("good", "bad"):
         federation.fit("x", name=name)
