@@ -93,7 +93,7 @@ def fault(cell: str, mark: str | None, column: Content) -> str:
         if column == "text":
             return "holds text, not numbers or ISO dates"
         among = "numbers" if column == "number" else "times"
-        return f"has text among its {among}; correct the cell, or declare it with --missing"
+        return f"has text among its {among}; correct the cell, or serve it with --missing"
     if not math.isnan(value):
         return "mixes numbers and times"
     if content != "number":

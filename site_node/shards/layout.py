@@ -5,6 +5,7 @@ for a title, or the whole file for one column.
 """
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ Row = list[str]
 _DELIMITERS = "\t;|,"
 _NO_DELIMITER = "\x1f"
 _USUAL_MARKS = {",": ".", _NO_DELIMITER: ".", ";": ","}
+_PLAIN = re.compile(r"(-?[\d.]+([eE][+-]?\d+)?)?")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Layout:
 
     def contents(self, position: int) -> set[Content]:
         return set(map(_content, self.cells(position))) - {None}
+
+    def is_plain(self, position: int) -> bool:
+        """Whether the sample has only numbers as a program writes them, and empty cells."""
+        return all(map(_PLAIN.fullmatch, self.cells(position)))
 
     def mark(self, position: int) -> tuple[str | None, str | None]:
         """A column's decimal mark if the sample settles it, and otherwise the likely one."""

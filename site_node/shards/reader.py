@@ -72,6 +72,8 @@ class Reader:
             values = np.where(unknown[:, None], np.nan, values)
         kinds = tuple(self._kinds.get(name, "number") for name in selection.columns)
         weights = self._numbers(rows, selection.weights) if selection.weights else None
+        if self._kinds.get(selection.weights or "", "number") != "number":
+            raise DataError(f"column {selection.weights!r} holds times, which cannot be weights")
         if selection.label is None:
             return Batch(values, kinds, weights)
         return Batch(values, kinds, weights, *self._labels(rows, selection.label))

@@ -60,6 +60,7 @@ def test_files_as_people_save_them(tmp_path, content):
         (b"x,x,y\n1,2,3\n", "more than one column"),
         (b"x,secret\n1,2\n", "no column 'y'"),
         (b"n,x,y\na,1,2\nb,3,4\nTotal,4,6\n", "totals"),
+        (b"x,y,n\n1,2,a\n3,4,b\n4,6,Total\n", "totals"),
         ("x,y\n1,2\n".encode("utf-16"), "UTF-8"),
         (b"PK\x03\x04", "Excel"),
         (gzip.compress(CLEAN)[:-10], "cut off"),
@@ -190,3 +191,33 @@ list(open_shard({"x": [1.0], "group": ["a"]}).read(Selection(("x",), label="grou
 assert not {"duckdb", "pyarrow", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.fixture(scope="module")
+def plain_rows():
+    """More than DuckDB reads ahead, so that batches are given out before it meets the next row."""
+    return b"".join(b"%d.5,1\n" % row for row in range(100_000)) * 30
+
+
+@pytest.mark.parametrize(
+    ("late", "skip_empty", "last"),
+    [
+        (b'"1,234.5",1', False, [1234.5, 7]),
+        (b"1_0,1", False, [np.nan, 7]),
+        (b"1,2,3", False, [7, np.nan]),
+        (b",", False, [np.nan, 7]),
+        (b",", True, [7]),
+    ],
+)
+def test_an_odd_row_after_many_plain_ones(
+    tmp_path, monkeypatch, plain_rows, late, skip_empty, last
+):
+    monkeypatch.setattr("dkde.site_node.shards.files.BATCH_VALUES", 200_000)
+    shard = saved(tmp_path, b"x,y\n" + plain_rows + late + b"\n7,1\n", skip_empty=skip_empty)
+    expected = np.concatenate((np.tile(np.arange(100_000) + 0.5, 30), last))
+    assert_array_equal(values(shard, lenient=True)[:, 0], expected)
+
+
+def test_times_are_no_weights(table):
+    with pytest.raises(DataError, match="cannot be weights"):
+        list(table.read(Selection(("x",), weights="day")))
