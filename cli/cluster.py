@@ -7,7 +7,7 @@ import numpy as np
 
 from dkde.cli.arguments import Points, model_argument, points_options, where_complete
 from dkde.cli.display import progress
-from dkde.cli.output import point_columns, write_csv
+from dkde.cli.output import point_columns, record_columns, write_csv
 from dkde.common.errors import OptionError
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def cluster(model: "Model", points: Points, algorithm: str, list_modes: bool) ->
     write_csv(
         [
             ("cluster", np.arange(len(peaks))),
-            *point_columns(model.columns, model.kinds, peaks),
+            *record_columns(model.columns, peaks),
             ("density", model.pdf(peaks)),
         ]
     )

@@ -14,7 +14,7 @@ from dkde.cli.arguments import (
     where_complete,
 )
 from dkde.cli.display import progress
-from dkde.cli.output import point_columns, write_csv
+from dkde.cli.output import point_columns, record_columns, write_csv
 from dkde.common.errors import OptionError
 from dkde.points import as_shares
 
@@ -101,6 +101,6 @@ def grid(model: "Model", size: str | None, ends: tuple[str, ...]) -> None:
 @click.option("--seed", type=click.IntRange(0), help="Makes the draws repeatable.")
 def sample(model: "Model", count: int, seed: int | None) -> None:
     """Print random draws from the density."""
-    draws = model.sample(count, seed)
-    columns = [draws[name] for name in model.columns] if draws.dtype.names else draws.T
-    write_csv(list(zip(model.columns, columns, strict=True)))
+    with progress("drawing"):
+        draws = model.sample(count, seed)
+    write_csv(record_columns(model.columns, draws))

@@ -1,5 +1,6 @@
 """`dkde fit`."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from dkde.common.models.options import FitOptions
 
 @click.command()
 @click.argument("files", nargs=-1)
-@click.option("--columns", required=True, metavar="A,B", help="The axes of the density.")
+@click.option(
+    "--columns", required=True, multiple=True, metavar="A,B", help="The axes of the density."
+)
 @click.option("--name", metavar="MODEL", help="Store the model at the coordinator under this name.")
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), help="Save it as a .dkde file."
@@ -75,7 +78,7 @@ from dkde.common.models.options import FitOptions
 @connection_options
 def fit(
     files: tuple[str, ...],
-    columns: str,
+    columns: tuple[str, ...],
     name: str | None,
     out: Path | None,
     replace: bool,
@@ -88,6 +91,8 @@ def fit(
     keywords |= {key: listed(keywords[key]) for key in ("classes", "sites")}
     keywords |= {key: ranges(keywords[key]) for key in ("bounds", "range")}
     options = FitOptions.parse(listed(columns), **keywords)
+    if files and click.get_current_context().params["coordinator"]:
+        raise OptionError(f"a --coordinator has its own sites, so it takes no file {files[0]!r}")
     if files and name:
         raise OptionError("--name stores a model at a coordinator; with FILES, give --out")
     if not files and (split_by or connection.address is None):
@@ -120,7 +125,9 @@ def _check_out(path: Path, replace: bool) -> None:
     """Refuse before the fit, whose result might not be had again."""
     if path.suffix != SUFFIX:
         raise OptionError(f"--out must end in {SUFFIX}, which is how other commands know a file")
-    if not path.parent.is_dir():
-        raise StorageError(f"cannot write {path}: there is no folder {path.parent}")
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from None
     if path.exists() and not replace:
         raise ExistsError(f"{path} exists; give --replace to overwrite it")

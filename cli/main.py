@@ -1,6 +1,8 @@
 """The `dkde` command. Each subcommand's module is imported only when it runs."""
 
+import io
 import logging
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -36,6 +38,14 @@ class _Commands(click.Group):
         except Error as error:
             note(f"Error: {error}" + (f" ({error.detail})" if error.detail else ""))
             ctx.exit(2 if isinstance(error, OptionError) else 1)
+        except MemoryError:
+            note("Error: out of memory")
+            ctx.exit(1)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            note(f"Error: {error}")
+            ctx.exit(1)
 
 
 class _Notes(logging.Handler):
@@ -51,4 +61,6 @@ def dkde() -> None:
 
 def main() -> None:
     logging.lastResort = _Notes(logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     dkde(prog_name="dkde")

@@ -28,6 +28,12 @@ def point_columns(names: Sequence[str], kinds: Sequence[Kind], points: Floats) -
     return list(zip(names, map(as_given, points.T, kinds), strict=True))
 
 
+def record_columns(names: Sequence[str], points: NDArray[Any]) -> list[Column]:
+    """Of points as a model gives them: an (m, d) array, or records."""
+    fields = [points[name] for name in names] if points.dtype.names else points.T
+    return list(zip(names, fields, strict=True))
+
+
 def write_csv(columns: Sequence[Column]) -> None:
     """NaN, NaT and None are empty cells."""
     names, arrays = zip(*columns, strict=True)

@@ -1,6 +1,8 @@
 """Drawing models with block characters."""
 
+import math
 import shutil
+import sys
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
@@ -15,13 +17,16 @@ from dkde.views import SHARES, Models, Window, layers, window
 _BARS = " ▁▂▃▄▅▆▇█"
 _SHADES = " ·░▒▓█"
 _MARGIN = 11
+# Room for a timestamp beside the axis.
+_WIDEST_MARGIN = 22
+_ASCII = str.maketrans("▁▂▃▄▅▆▇█·░▒▓┤│└┬─", "__..oo##.:+*+|++-")
 
 
 def draw(models: Models, range: Ranges | None = None) -> None:
     """A panel for each model or class, on common axes. Above 2-D, one for each pair of columns."""
     shown = layers(models)
     ends = window(list(shown.values()), range)
-    width = min(max(shutil.get_terminal_size().columns, 40), 100) - _MARGIN - 2
+    width = min(max(shutil.get_terminal_size().columns, 60), 100) - _WIDEST_MARGIN
     for columns in combinations(ends, min(len(ends), 2)):
         part = {column: ends[column] for column in columns}
         marginals = {name: model.marginal(columns) for name, model in shown.items()}
@@ -30,7 +35,8 @@ def draw(models: Models, range: Ranges | None = None) -> None:
             if name:
                 click.secho(printable(name), bold=True)
             lines = _curve(model, part, width, top) if len(part) == 1 else _map(model, part, width)
-            click.echo("\n".join(lines) + "\n")
+            text = "\n".join(lines) + "\n"
+            click.echo(text if sys.stdout.encoding.startswith("utf") else text.translate(_ASCII))
 
 
 def _curve(model: Model, ends: Window, width: int, top: float, height: int = 10) -> Iterator[str]:
@@ -38,7 +44,7 @@ def _curve(model: Model, ends: Window, width: int, top: float, height: int = 10)
     eighths = np.rint(density / (top or 1) * 8 * height).astype(int)
     yield "density".rjust(_MARGIN)
     for row in reversed(range(height)):
-        tick = _tick(top) if row == height - 1 else "" if row else "0"
+        tick = f"{top:.3g}" if row == height - 1 else "" if row else "0"
         yield _line(tick, [_BARS[bar] for bar in np.clip(eighths - 8 * row, 0, 8)])
     yield from _x_axis(x, model.columns[0])
 
@@ -46,28 +52,33 @@ def _curve(model: Model, ends: Window, width: int, top: float, height: int = 10)
 def _map(model: Model, ends: Window, width: int, height: int = 20) -> Iterator[str]:
     (x, y), density = model.grid((width, height), ends)
     shades = np.searchsorted(model.level(SHARES), density)
-    yield printable(model.columns[1]).rjust(_MARGIN)
+    ticks = {row: _tick(y, row) for row in (0, height // 2, height - 1)}
+    margin = max(_MARGIN, *(len(tick) + 1 for tick in ticks.values()))
+    yield printable(model.columns[1]).rjust(margin)
     for row in reversed(range(height)):
-        tick = _tick(y[row]) if row in (0, height // 2, height - 1) else ""
-        yield _line(tick, [_SHADES[shade] for shade in shades[:, row]])
-    yield from _x_axis(x, model.columns[0])
+        yield _line(ticks.get(row, ""), [_SHADES[shade] for shade in shades[:, row]], margin)
+    yield from _x_axis(x, model.columns[0], margin)
     key = (f"{shade} {share:.0%}" for shade, share in zip(_SHADES[1:], SHARES, strict=True))
-    yield " " * (_MARGIN + 1) + "mass enclosed: " + "  ".join(key)
+    yield " " * (margin + 1) + "mass enclosed: " + "  ".join(key)
 
 
-def _line(tick: str, cells: list[str]) -> str:
-    return f"{tick:>{_MARGIN - 1}} {'┤' if tick else '│'}{''.join(cells)}".rstrip()
+def _line(tick: str, cells: list[str], margin: int = _MARGIN) -> str:
+    return f"{tick:>{margin - 1}} {'┤' if tick else '│'}{''.join(cells)}".rstrip()
 
 
-def _x_axis(x: Any, name: str) -> Iterator[str]:
-    width, left, right = len(x), _tick(x[0]), _tick(x[-1])
-    middle = _tick(x[width // 2]).center(width)[len(left) : width - len(right)]
-    yield " " * _MARGIN + "└┬" + "┬".center(width - 2, "─") + "┬"
-    yield " " * (_MARGIN + 1) + left + middle + right
-    yield (" " * (_MARGIN + 1) + printable(name).center(width)).rstrip()
+def _x_axis(x: Any, name: str, margin: int = _MARGIN) -> Iterator[str]:
+    width, left, right = len(x), _tick(x, 0), _tick(x, -1)
+    middle = _tick(x, width // 2) * (width > 3 * max(len(left), len(right)) + 4)
+    yield " " * margin + "└┬" + "┬".center(width - 2, "─") + "┬"
+    yield " " * (margin + 1) + left + middle.center(width)[len(left) : width - len(right)] + right
+    yield (" " * (margin + 1) + printable(name).center(width)).rstrip()
 
 
-def _tick(value: Any) -> str:
+def _tick(axis: Any, position: int) -> str:
+    """In as much detail as tells the ends of the axis apart."""
+    value, span = axis[position], axis[-1] - axis[0]
     if isinstance(value, np.datetime64):
-        return str(value.astype("datetime64[D]"))
-    return f"{value:.4g}" if abs(value) >= 1 else f"{value:.2g}"
+        long = (unit for unit in ("D", "m") if span > np.timedelta64(10, unit))
+        return str(value.astype(f"M8[{next(long, 's')}]"))
+    decimals = 2 - math.floor(math.log10(span or 1))
+    return f"{round(float(value), decimals) + 0:.15g}"

@@ -1,14 +1,14 @@
 """`dkde.fit`: the same rounds as over a network, with every site in this process."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from dkde.common.columns import find_column
-from dkde.common.errors import DataError, Error
+from dkde.common.errors import DataError
 from dkde.common.models.fitted import Fitted
 from dkde.common.models.options import FitKeywords, FitOptions
 from dkde.common.models.support import PointSupport
@@ -19,7 +19,7 @@ from dkde.common.protocol.node import Cancellation
 from dkde.common.summaries.summary import Rows
 from dkde.coordinator import rounds
 from dkde.model import Model
-from dkde.points import is_table
+from dkde.points import is_table, own_rows
 from dkde.site_node.rows import usable_rows
 from dkde.site_node.shard_node import ShardNode
 from dkde.site_node.shards.naming import site_names
@@ -32,8 +32,8 @@ def fit(
 ) -> Model:
     """Fit one density to all the shards, as if they were pooled.
 
-    `shards` is an array, frame or path, or a list of them; a dict of frames or paths names its
-    sites. `columns` defaults to all but the `weights` and the `label`.
+    `shards` is an array, frame or path, or a list of them; a dict of frames, paths or 2-D arrays
+    names its sites. `columns` defaults to all but the `weights` and the `label`.
 
     >>> model = fit([np.array([0.0, 1.0]), np.array([2.0, 3.0])], bandwidth=1)
     >>> model.pdf([1.5]).round(4)
@@ -42,7 +42,8 @@ def fit(
     opened = {name: open_shard(source) for name, source in _named(shards).items()}
     if columns is None:
         others = (options.get("weights"), options.get("label"))
-        columns = _shared_columns(opened, [name for name in others if isinstance(name, str)])
+        with own_rows():
+            columns = _shared_columns(opened, [name for name in others if isinstance(name, str)])
     parsed = FitOptions.parse(columns, **options)
     nodes = [_InProcess(ShardNode(name, shard)) for name, shard in opened.items()]
     fitted = rounds.fit(Group("coordinator", nodes), parsed)
@@ -60,23 +61,27 @@ class _InProcess:
         return self.node.name
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
-        try:
+        with own_rows():
             reply = self.node.ask(request, cancellation)
-        except Error as error:
-            # The caller owns these rows, so may see where the fault lies.
-            raise type(error)(f"{error} ({error.detail})") if error.detail else error from None
         link = Link(self.name, len(wire.encode(request)), len(wire.encode(reply)))
         return Reply(reply.summaries, reply.sites, (link,))
 
 
 def _named(shards: Any) -> dict[str, Any]:
-    if isinstance(shards, Mapping) and shards and all(map(is_table, shards.values())):
+    if isinstance(shards, Mapping) and shards and all(map(_has_columns, shards.values())):
         return {str(name): shard for name, shard in shards.items()}
+    if isinstance(shards, Iterator) and not hasattr(shards, "schema"):
+        shards = list(shards)
     if not isinstance(shards, list | tuple) or not shards or not _is_shard(shards[0]):
         shards = [shards]
     if all(isinstance(each, str | os.PathLike) for each in shards):
         return site_names(list(map(os.fsdecode, shards)))
     return {f"shard{number}": shard for number, shard in enumerate(shards)}
+
+
+def _has_columns(item: Any) -> bool:
+    """In a dict, anything else is a column of one shard."""
+    return is_table(item) or getattr(item, "ndim", 1) == 2
 
 
 def _is_shard(item: Any) -> bool:

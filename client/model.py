@@ -3,8 +3,9 @@
 import copy
 import logging
 import os
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +14,25 @@ from numpy.typing import NDArray
 
 from dkde.common import limits
 from dkde.common.arrays import Floats, Integers
-from dkde.common.columns import Kind, class_name, to_number
+from dkde.common.columns import Kind, class_name
 from dkde.common.density import levels
 from dkde.common.density.density import Density
 from dkde.common.errors import OptionError
 from dkde.common.models import file
 from dkde.common.models.classes import Classes, class_values
 from dkde.common.models.fitted import Fitted
-from dkde.common.models.options import axis_named, interval, names
+from dkde.common.models.options import axis_named, by_column, interval, names
 from dkde.common.models.record import Record
 from dkde.common.models.report import BYTES_PER_VALUE, Report
 from dkde.common.storage import write_atomically
-from dkde.points import as_given, as_points, as_shares
+from dkde.points import as_given, as_number, as_points, as_records, as_shares
 
 Ranges = Mapping[str, tuple[object, object]]
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
     """Open a model that `Model.save` or `--out` wrote."""
-    return Model(file.read(Path(path)))
+    return Model(file.read(Path(path).expanduser()))
 
 
 class Model:
@@ -97,8 +98,8 @@ class Model:
     def box(self, ranges: Ranges, default: Any) -> Floats:
         """The two corners that `ranges` describes, with open ends taken from `default`."""
         corners = np.array(default)
-        for name, given in ranges.items():
-            axis, span = self._axis(name), interval(given)
+        for name, given in by_column(ranges, self.columns).items():
+            axis, span = self._axis(name), interval(given, partial(self._number, name))
             ends = (span.low, span.high)
             corners[:, axis] = np.where(np.isinf(ends), corners[:, axis], ends)
             if not corners[0, axis] < corners[1, axis]:
@@ -137,12 +138,11 @@ class Model:
         if not isinstance(count, int | np.integer) or count < 0:
             raise OptionError("the size of a sample is a whole number, not negative")
         limits.require("sampled values", count * len(self._axes), limits.SAMPLED_VALUES)
-        draws = self.density.sample(int(count), np.random.default_rng(seed))
-        if set(self.kinds) == {"number"}:
-            return draws
-        fields = list(map(as_given, draws.T, self.kinds))
-        layout = [(name, field.dtype) for name, field in zip(self.columns, fields, strict=True)]
-        return np.rec.fromarrays(fields, np.dtype(layout))
+        try:
+            generator = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise OptionError("a seed is a whole number, not negative") from None
+        return as_records(self.density.sample(int(count), generator), self.columns, self.kinds)
 
     def marginal(self, columns: str | Iterable[str]) -> "Model":
         """The model of these columns alone, in this order."""
@@ -153,7 +153,8 @@ class Model:
 
     def conditional(self, given: Mapping[str, object]) -> "Model":
         """The model of the other columns, where these have the given values."""
-        values = {self._axis(name): to_number(value) for name, value in given.items()}
+        named = by_column(given, self.columns, "value")
+        values = {self._axis(name): self._number(name, value) for name, value in named.items()}
         rest = [axis for axis in range(len(self._axes)) if axis not in values]
         if not values or not rest or not np.isfinite(list(values.values())).all():
             raise OptionError("give finite values for some of the columns, but not for all")
@@ -177,6 +178,8 @@ class Model:
         """
         if not self.classes:
             raise OptionError("the model has no classes; fit it with a label")
+        if priors is not None and not hasattr(priors, "items"):
+            raise OptionError("priors are a dict from each class to its prior")
         named = None if priors is None else {class_name(k): v for k, v in priors.items()}
         return self._classes.posterior(self._points(points), named)
 
@@ -196,20 +199,20 @@ class Model:
             raise OptionError(f"unknown algorithm {algorithm!r}; choose modes or kittler")
         return algorithms[algorithm](self._points(points))
 
-    def modes(self) -> Floats:
-        """The peak of each cluster, highest first, as (clusters, d)."""
-        return self._modes.peaks.copy()
+    def modes(self) -> NDArray[Any]:
+        """The peak of each cluster, highest first, in the form of a `sample`."""
+        return as_records(self._modes.peaks.copy(), self.columns, self.kinds)
 
-    def plot(self, ax: Any = None, **options: Any) -> Any:
+    def plot(self, ax: Any = None, *, range: Ranges | None = None) -> Any:
         """Draw the density with matplotlib. See `dkde.plots.plot`."""
         from dkde.plots import plot
 
-        return plot(self, ax, **options)
+        return plot(self, ax, range=range)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         if self._saved is None:
             raise OptionError("a marginal, conditional or class is not saved; save the whole model")
-        write_atomically(Path(path), file.dumps(self._saved))
+        write_atomically(Path(path).expanduser(), file.dumps(self._saved))
 
     def __repr__(self) -> str:
         report, widths = self.report, ", ".join(f"{width:.3g}" for width in self.bandwidth)
@@ -220,7 +223,7 @@ class Model:
             f"method {report.method}",
         ]
         if self.classes:
-            facts.append(f"classes {self.classes}")
+            facts.append(f"classes {reprlib.repr(self.classes)}")
         if report.missing_sites:
             facts.append(f"PARTIAL without {', '.join(report.missing_sites)}")
         return f"<dkde.Model of {', '.join(self.columns)}: {', '.join(facts)}>"
@@ -250,6 +253,9 @@ class Model:
 
     def _axis(self, name: str) -> int:
         return self.columns.index(axis_named(name, self.columns))
+
+    def _number(self, name: str, value: object) -> float:
+        return as_number(value, name, self.kinds[self._axis(name)])
 
     def _points(self, points: Any) -> Floats:
         return as_points(points, self.columns, self.kinds)

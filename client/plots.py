@@ -1,7 +1,7 @@
 """Drawing models with matplotlib."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,14 +28,15 @@ def plot(models: Models, ax: Any = None, *, range: Ranges | None = None) -> Any:
     if len(ends) > 2:
         return _corner(shown, ends, ax)
     ax = pyplot.subplots(layout="constrained")[1] if ax is None else ax
+    colours = _colours(ax, shown)
     if len(ends) == 1:
-        _curves(ax, shown, ends)
-    elif (filled := _contours(ax, shown, ends)) is not None:
+        _curves(ax, shown, ends, colours)
+    elif (filled := _contours(ax, shown, ends, colours)) is not None:
         bar = ax.figure.colorbar(filled, ax=ax, label="share of the mass enclosed")
         bar.set_ticks(
             filled.levels[:-1], labels=[f"{s:.0%}" for s in SHARES][-len(filled.layers) :]
         )
-    _legend(ax, shown)
+    _legend(ax, shown, colours)
     return ax
 
 
@@ -49,21 +50,22 @@ def picture(models: Models, format: str, *, range: Ranges | None = None) -> byte
     return content.getvalue()
 
 
-def _curves(ax: Any, shown: Mapping[str, Model], ends: Window) -> None:
-    for number, model in enumerate(shown.values()):
+def _curves(ax: Any, shown: Mapping[str, Model], ends: Window, colours: Sequence[str]) -> None:
+    for model, colour in zip(shown.values(), colours, strict=True):
         (x,), density = model.grid(1024, ends)
-        ax.plot(x, density, color=f"C{number}")
-        ax.fill_between(x, density, color=f"C{number}", alpha=0.15, linewidth=0)
+        ax.plot(x, density, color=colour)
+        fill = ax.fill_between(x, density, color=colour, alpha=0.15, linewidth=0)
+        # Unlike a limit, this lets a later, taller curve stretch the axis.
+        fill.sticky_edges.y.append(0)
     _name_axis(ax.xaxis, model, 0)
     ax.set_ylabel("density")
-    ax.set_ylim(bottom=0)
     ax.margins(x=0)
 
 
-def _contours(ax: Any, shown: Mapping[str, Model], ends: Window) -> Any:
+def _contours(ax: Any, shown: Mapping[str, Model], ends: Window, colours: Sequence[str]) -> Any:
     """Returns the filled contours of a lone density, for a colour bar."""
     alone = len(shown) == 1
-    for number, model in enumerate(shown.values()):
+    for model, colour in zip(shown.values(), colours, strict=True):
         (x, y), density = model.grid(256, ends)
         levels = np.unique(model.level(SHARES if alone else SHARES[1::2]))
         bands = [*levels, 2 * max(density.max(), levels[-1])]
@@ -71,9 +73,9 @@ def _contours(ax: Any, shown: Mapping[str, Model], ends: Window) -> Any:
             shades = colormaps["Blues"](np.linspace(0.15, 0.95, len(levels)))
             filled = ax.contourf(x, y, density.T, bands, colors=shades)
         else:
-            fills = [(f"C{number}", alpha) for alpha in (0.08, 0.25)]
+            fills = [(colour, alpha) for alpha in (0.08, 0.25)]
             ax.contourf(x, y, density.T, bands, colors=fills)
-            ax.contour(x, y, density.T, levels, colors=f"C{number}", linewidths=1)
+            ax.contour(x, y, density.T, levels, colors=colour, linewidths=1)
     _name_axis(ax.xaxis, model, 0)
     _name_axis(ax.yaxis, model, 1)
     return filled if alone else None
@@ -86,30 +88,38 @@ def _corner(shown: Mapping[str, Model], ends: Window, axes: Any) -> Any:
         axes = pyplot.subplots(d, d, figsize=(side, side), sharex="col", layout="constrained")[1]
     if np.shape(axes) != (d, d):
         raise OptionError(f"a corner plot needs {d} × {d} axes")
+    colours = _colours(axes[0][0], shown)
     for (row, column), ax in np.ndenumerate(axes):
         if column > row:
             ax.set_axis_off()
             continue
         pair = {name: ends[name] for name in (columns[column], columns[row])}
         marginals = {name: model.marginal(pair) for name, model in shown.items()}
-        (_curves if row == column else _contours)(ax, marginals, pair)
+        (_curves if row == column else _contours)(ax, marginals, pair, colours)
         ax.label_outer()
         if row == column:
             ax.set_yticks([])
-    _legend(axes[0][-1], shown)
+    _legend(axes[0][-1], shown, colours)
     return axes
+
+
+def _colours(ax: Any, shown: Mapping[str, Model]) -> list[str]:
+    """Those that follow the curves which the axes already have."""
+    return [f"C{len(ax.lines) + number}" for number in range(len(shown))]
 
 
 def _name_axis(axis: Any, model: Model, position: int) -> None:
     axis.set_label_text(model.columns[position], parse_math=False)
     if model.kinds[position] != "number":
-        axis.set_major_formatter(dates.ConciseDateFormatter(axis.get_major_locator()))
+        # Few enough for the panels of a corner plot.
+        axis.set_major_locator(locator := dates.AutoDateLocator(minticks=2, maxticks=5))
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
-def _legend(ax: Any, shown: Mapping[str, Model]) -> None:
+def _legend(ax: Any, shown: Mapping[str, Model], colours: Sequence[str]) -> None:
     if any(shown):
-        lines = [Line2D([], [], color=f"C{number}") for number in range(len(shown))]
-        legend = ax.legend(lines, list(shown), frameon=False)
+        lines = [Line2D([], [], color=colour) for colour in colours]
+        legend = ax.legend(lines, list(shown), edgecolor="none")
         legend.set_in_layout(False)
         for text in legend.get_texts():
             text.set_parse_math(False)

@@ -1,6 +1,6 @@
 """The `.dkde` file: a header, then a `Record` and the rest of a `Fitted`, each with a checksum.
 
-docs/model-format.md has the layout.
+docs/design.md has the layout.
 """
 
 import struct

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -15,6 +16,12 @@ from dkde.common.protocol.messages import DEFAULT_TIMEOUT
 from dkde.common.protocol.selection import Condition, Interval, Selection
 
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_TYPES: dict[Any, tuple[str, tuple[str, ...]]] = {
+    str: ("a name", ("method", "kernel")),
+    Real: ("a number", ("adjust", "tolerance", "timeout", "epsilon")),
+    Integral: ("a whole number", ("seed", "min_sites")),
+    bool | np.bool_: ("True or False", ("whiten", "dry_run")),
+}
 
 
 class FitKeywords(TypedDict, total=False):
@@ -22,7 +29,7 @@ class FitKeywords(TypedDict, total=False):
 
     method: str
     kernel: str
-    bandwidth: str | float | Sequence[float]
+    bandwidth: str | float | Sequence[float] | Mapping[str, float]
     adjust: float
     whiten: bool
     budget: str | float | None
@@ -59,7 +66,7 @@ class Budget:
             return cls(site_bytes=round(float(sized[1]) * _UNITS[sized[2]]))
         try:
             return cls(share=float(budget))
-        except ValueError:
+        except (TypeError, ValueError):
             return cls()
 
     def __str__(self) -> str:
@@ -115,35 +122,43 @@ class FitOptions:
         if unknown := sorted(keywords.keys() - FitKeywords.__annotations__.keys()):
             raise OptionError(f"unknown option {unknown[0]!r}")
         given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
-        for name in ("weights", "label"):
-            _require(isinstance(given.get(name, ""), str), f"{name} must be the name of a column")
+        for kind, (wanted, keys) in _TYPES.items():
+            for key in given.keys() & keys:
+                _require(isinstance(given[key], kind), f"{key} must be {wanted}")
+        for key in given.keys() & {"weights", "label"}:
+            _require(
+                isinstance(given[key], str) and given[key], f"{key} must be the name of a column"
+            )
         axes = names(columns)
+        _require(axes, "name at least one column")
         selection = Selection(
             axes,
             given.pop("weights", None),
             given.pop("label", None),
             tuple(map(Condition.parse, names(given.pop("where", ())))),
             _intervals(given.pop("range", {}), axes),
-            tuple(dict.fromkeys(map(class_name, given.pop("classes", ())))),
+            tuple(dict.fromkeys(map(class_name, names(given.pop("classes", ()))))),
             _intervals(given.pop("bounds", {}), axes),
         )
-        given["rule"], given["widths"] = _bandwidth(given.pop("bandwidth", cls.rule), len(axes))
+        given["rule"], given["widths"] = _bandwidth(given.pop("bandwidth", cls.rule), axes)
         given["sites"] = tuple(dict.fromkeys(names(given.get("sites", ()))))
         if "budget" in given:
             given["budget"] = Budget.parse(given["budget"])
         return cls(selection, **given)
 
 
-def names(one_or_many: str | Iterable[str]) -> tuple[str, ...]:
-    return (one_or_many,) if isinstance(one_or_many, str) else tuple(map(str, one_or_many))
+def names(one_or_many: object) -> tuple[str, ...]:
+    if isinstance(one_or_many, str) or not isinstance(one_or_many, Iterable):
+        return (str(one_or_many),)
+    return tuple(map(str, one_or_many))
 
 
-def interval(ends: tuple[object, object]) -> Interval:
+def interval(ends: Any, read: Callable[[object], float] = to_number) -> Interval:
     """Read a pair of numbers or times, in which None is an open end."""
     _require(np.array(ends, object).shape == (2,), f"{ends!r} is not (low, high)")
     low, high = ends
     return Interval(
-        -math.inf if low is None else to_number(low), math.inf if high is None else to_number(high)
+        -math.inf if low is None else read(low), math.inf if high is None else read(high)
     )
 
 
@@ -153,21 +168,33 @@ def axis_named(name: str, columns: Sequence[str]) -> str:
     return column
 
 
-def _intervals(
-    given: Mapping[str, tuple[object, object]], columns: Sequence[str]
-) -> dict[str, Interval]:
-    _require(isinstance(given, Mapping), "bounds and range map a column to (low, high)")
-    return {axis_named(name, columns): interval(ends) for name, ends in given.items()}
+def by_column(given: Any, columns: Sequence[str], example: str = "(low, high)") -> dict[str, Any]:
+    """A dict or a pandas series, under the spellings of `columns`."""
+    _require(hasattr(given, "items"), f"expected a dict such as {{{columns[0]!r}: {example}}}")
+    found = {axis_named(str(name), columns): value for name, value in given.items()}
+    _require(len(found) == len(given), "a column is named twice")
+    return found
 
 
-def _bandwidth(given: Any, dimensions: int) -> tuple[str | None, tuple[float, ...]]:
+def _intervals(given: Any, columns: Sequence[str]) -> dict[str, Interval]:
+    return {name: interval(ends) for name, ends in by_column(given, columns).items()}
+
+
+def _bandwidth(given: Any, columns: Sequence[str]) -> tuple[str | None, tuple[float, ...]]:
     if isinstance(given, str) and given[:1].isalpha():
         return given, ()
+    if hasattr(given, "keys") and all(isinstance(key, str) for key in given.keys()):  # noqa: SIM118
+        named = by_column(given, columns)
+        _require(len(named) == len(columns), f"give a bandwidth for each of {', '.join(columns)}")
+        given = [named[column] for column in columns]
+    _require(np.array(given, object).ndim < 2, "bandwidth takes no matrix; see the option whiten")
     try:
         widths = tuple(map(float, given.split(",") if isinstance(given, str) else np.ravel(given)))
     except (TypeError, ValueError):
-        raise OptionError("bandwidth must be a rule, a number or one number per column") from None
-    return None, widths * dimensions if len(widths) == 1 else widths
+        raise OptionError(
+            "bandwidth must be a rule, a number or one number per column (in days, for times)"
+        ) from None
+    return None, widths * len(columns) if len(widths) == 1 else widths
 
 
 def _require(condition: object, problem: str) -> None:

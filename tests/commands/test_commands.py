@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,7 @@ def ask(request, cluster, at_hub):
 
 
 def test_the_report(at_hub):
-    fit = ("fit", "--name", "report", "--columns", "a,b", "--bounds", "a=-50:")
+    fit = ("fit", "--name", "report", "--columns", "a", "--columns", "b", "--bounds", "a=-50:")
     report = json.loads(at_hub(*fit, "--json").stdout)
     np.testing.assert_allclose(report["bandwidth"], XY.std(axis=0, ddof=1) * 600 ** (-1 / 6))
     assert (report["rounds"], report["centralised_bytes"]) == (2, 4 * 600 * 2)
@@ -139,6 +140,34 @@ def test_dates_are_shown_as_dates(at_hub):
     assert table(at_hub("quantile", "days", "-p", 0.5))["day"][0].startswith("2024-01-30T1")
     assert table(at_hub("query", "days", "--at", "2024-02-01"))["day"][0] == "2024-02-01"
     assert "2024-01-3" in at_hub("plot", "days").stdout
+    assert "T06:00 " in at_hub("plot", "days", "--range", "day=2024-01-09T06:00..2024-01-10").stdout
+    assert table(at_hub("cluster", "days", "--modes"))["day"][0].startswith("2024-0")
+    for arguments in (
+        ("prob", "days", "--box", "day=2024:"),
+        ("cdf", "days", "--at", "20240201"),
+        ("query", "days", "--at", "2024"),
+        ("plot", "days", "--range", "day=2024:2025"),
+    ):
+        assert "takes times" in at_hub(*arguments).stderr
+
+
+def test_terminal_ticks_differ_far_from_zero(tmp_path):
+    dkde.fit(1e9 + XY[:, 0]).save(tmp_path / "m.dkde")
+    drawn = invoke("plot", tmp_path / "m.dkde", "--range", "x0=999999999:1000000001").stdout
+    assert {"999999999", "1000000001"} < set(drawn.split())
+
+
+def test_a_terminal_without_unicode(cluster):
+    done = run("plot", cluster.folder / "m.dkde", env={"PYTHONIOENCODING": "latin-1"})
+    assert (done.returncode, done.stdout.isascii(), "# 25%" in done.stdout) == (0, True, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_is_one_line():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "dkde", "kernels"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "Error: [Errno 28] No space left on device\n")
 
 
 def test_text_from_the_data_stays_text(at_hub):
@@ -182,6 +211,10 @@ def test_fitting_files(tmp_path):
         (["query", "m"], 2, "--at or with --points"),
         (["query", "m", "--points", "absent.csv"], 1, "absent.csv"),
         (["quantile", "m"], 2, "marginal"),
+        (["query", "m", "--at", "2024-01-01,2"], 2, "'a' takes numbers"),
+        (["fit", "--columns", "a", "b", "--out", "m.dkde"], 2, "takes no file 'b'"),
+        # Before the sites are asked, who would refuse this column.
+        (["fit", "--columns", "z", "--out", "/proc/m.dkde"], 1, "cannot write"),
     ],
 )
 def test_an_error_is_one_line(at_hub, arguments, status, problem):

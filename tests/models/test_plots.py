@@ -29,6 +29,23 @@ def test_a_curve_is_the_density():
     assert (given.get_xlabel(), given.get_ylabel()) == ("a", "density")
 
 
+def test_a_second_curve_has_room_and_its_own_colour():
+    ax = dkde.fit(FRAME, "a", adjust=5).plot()
+    ax.figure.canvas.draw()
+    wide, narrow = dkde.fit(FRAME, "a", adjust=0.2).plot(ax).lines
+    assert wide.get_color() != narrow.get_color()
+    assert ax.get_ylim()[0] == 0 < narrow.get_ydata().max() < ax.get_ylim()[1]
+
+
+def test_dates_do_not_collide_in_a_corner_plot():
+    days = pd.date_range("2019-01-01", periods=len(FRAME), freq="7D")
+    ax = dkde.fit(FRAME.assign(day=days), ["day", "a", "c"]).plot()[-1, 0]
+    ax.figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert len(boxes) > 1
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+
+
 def test_contours_enclose_the_rows():
     ax = dkde.fit(FRAME, ["a", "$b^$"]).plot()
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "$b^$")
