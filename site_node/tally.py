@@ -7,13 +7,9 @@ from functools import partial
 
 from dkde.common import limits
 from dkde.common.columns import Kind
-from dkde.common.methods.binning import Binning
-from dkde.common.methods.exact import SumKernels
-from dkde.common.models.report import BYTES_PER_VALUE
 from dkde.common.protocol.messages import Summarise, common_kinds, merge_by_class, require_room
 from dkde.common.protocol.node import Cancellation
-from dkde.common.summaries.sheared import Sheared
-from dkde.common.summaries.summary import Recipe, Rows, Summary, merge_all
+from dkde.common.summaries.summary import Rows, Summary, merge_all
 from dkde.common.threads import parallel_map
 from dkde.site_node.dask_shard import DaskShard
 from dkde.site_node.rows import fingerprint, usable_rows
@@ -91,21 +87,8 @@ def _summarise(
 
 
 def _require_room_for(question: Summarise, labels: Iterable[str]) -> None:
-    require_room(sum(_least_bytes(question.recipe_for(label)) for label in labels))
-
-
-def _least_bytes(recipe: Recipe | None) -> int:
-    """What a class costs even if it has one row, by which a short request could fill memory."""
-    match recipe:
-        case Sheared():
-            return _least_bytes(recipe.recipe)
-        case SumKernels():
-            return recipe.points.itemsize * len(recipe.points)
-        case Binning(unit=None):
-            return 8 * recipe.stencil ** len(recipe.grid.shape)
-        case Binning():
-            return BYTES_PER_VALUE * recipe.grid.size
-    return 0
+    recipes = filter(None, map(question.recipe_for, labels))
+    require_room(sum(recipe.bytes_for_one_row for recipe in recipes))
 
 
 def _tally_file(

@@ -61,8 +61,7 @@ class PointDensity(Density):
         return logs_or(values, np.isnan(values), points, self._summed_logpdf)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
-        tabulates = self.precision and self.kernel.power is None and self.dimensions <= 3
-        if tabulates and self.sources.is_scattered:
+        if self._tabulator.bins_first:
             reaches = zip(axes, self.reach * self.bandwidth, self.sources.levels, strict=True)
             widths = [np.sum(np.abs(x - np.median(own[:99])) < reach) for x, reach, own in reaches]
             if self.sources.seconds(widths) > 0.5:
@@ -133,10 +132,12 @@ class PointDensity(Density):
     def _reduced(self, axes: list[int], weights: Floats) -> Density:
         """The density of some axes under other weights."""
         kept = weights > 0
-        points = self.sources.columns[axes][:, kept].T
-        return PointDensity(
-            points, weights[kept], self.kernel, self.bandwidth[axes], self.precision
-        )
+        points, weights = self.sources.columns[axes][:, kept].T, weights[kept]
+        if len(axes) == 1:
+            # One axis of a lattice has few distinct values.
+            levels, codes = np.unique(points[:, 0], return_inverse=True)
+            points, weights = levels[:, None], np.bincount(codes, weights).astype(np.float64)
+        return PointDensity(points, weights, self.kernel, self.bandwidth[axes], self.precision)
 
     def _blocks(self, queries: int) -> Blocks:
         self._asked += queries
@@ -154,7 +155,7 @@ class PointDensity(Density):
         return np.exp(self._summed_logpdf(points))
 
     def _summed_cdf(self, points: Floats) -> Floats:
-        return self._blocks(len(points)).cdf(points)
+        return self._blocks(len(points)).cdf(points, self.precision)
 
     @property
     def reach(self) -> float:

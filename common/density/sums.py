@@ -11,8 +11,9 @@ import numpy as np
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import REORDER, compiled
+from dkde.common.density import cdf_sums
 from dkde.common.density.density import frozen
-from dkde.common.density.kernels import GAUSSIAN_REACH, Kernel
+from dkde.common.density.kernels import Kernel
 from dkde.common.threads import parallel_map, slices
 
 # The share of a sum that may be left out of an exact one.
@@ -23,6 +24,7 @@ WORTH_SORTING = 500
 _LANES = 32  # what one turn of a vectorised loop takes
 _TILE = 32  # queries that visit a block while it is in the cache
 _TASK_PAIRS = 2**23
+_ROUGH_REACH = 5.0  # a Gaussian has 3e-7 of its mass beyond
 # 2ˣ between −½ and ½: the polynomial through Chebyshev's nodes, highest power first.
 _NODES = np.cos(np.pi * np.arange(1, 18, 2) / 18) / 2
 _POWERS = tuple(np.linalg.solve(np.vander(_NODES), 2**_NODES).tolist())
@@ -86,14 +88,18 @@ class Blocks:
         height = np.log(kernel.peak / self._bandwidth).sum() + math.log(self._unit)
         return self._in_tasks(sums, points) + height
 
-    def cdf(self, points: Floats) -> Floats:
-        """Σ w Π ∫K up to each point."""
-        scale, polynomial = 1 / (self._kernel.reach * self._bandwidth), self._kernel.cdf_polynomial
+    def cdf(self, points: Floats, precision: float = 0.0) -> Floats:
+        """Σ w Π ∫K up to each point. One axis is always exact, for its extreme quantiles."""
+        kernel = self._kernel
+        add, shape, reach = cdf_sums.exact_sums, kernel.cdf_polynomial, kernel.reach
+        if precision > cdf_sums.ROUGH_PRECISION and len(self._bandwidth) > 1:
+            add, reach = cdf_sums.rough_sums, min(reach, _ROUGH_REACH)
+            shape = kernel.cdf(np.linspace(-reach, reach, cdf_sums.NODES))
         blocks = self._columns, self._weights, self._totals, self._low, self._high
 
         def sums(points: Floats) -> Floats:
             out = np.zeros(len(points))
-            _cdf_sums(*blocks, scale, polynomial, points, out)
+            add(*blocks, 1 / (reach * self._bandwidth), shape, points, out)
             return out
 
         return self._in_tasks(sums, points) * self._unit
@@ -280,45 +286,3 @@ def _compact_sums(
                     term *= (work[i] if power > 1 else 1.0) * (work[i] if power > 2 else 1.0)
                     total += weights[b, i] * term
                 out[first + q] += total
-
-
-@compiled()
-def _cdf_sums(
-    columns: Floats,
-    weights: Floats,
-    totals: Floats,
-    low: Floats,
-    high: Floats,
-    scale: Floats,
-    polynomial: Floats,
-    points: Floats,
-    out: Floats,
-) -> None:
-    """Only blocks that straddle an edge of a point's quadrant are opened."""
-    dimensions, blocks, size = columns.shape
-    for q in range(len(points)):
-        for b in range(blocks):
-            # A sum that is still tiny takes a Gaussian's whole lower tail, for extreme quantiles.
-            lowest = -4.6 if out[q] < 1e-3 and len(polynomial) == 0 else -1.0
-            inside, outside = True, False
-            for a in range(dimensions):
-                inside &= (points[q, a] - high[a, b]) * scale[a] >= 1
-                outside |= (points[q, a] - low[a, b]) * scale[a] <= lowest
-            if inside:
-                out[q] += totals[b]
-            if inside or outside:
-                continue
-            for i in range(size):
-                term = weights[b, i]
-                for a in range(dimensions):
-                    u = (points[q, a] - columns[a, b, i]) * scale[a]
-                    if u <= lowest:
-                        term = 0.0
-                    elif u < 1 and len(polynomial) == 0:
-                        term *= math.erfc(-u * (GAUSSIAN_REACH / 2**0.5)) / 2
-                    elif u < 1:
-                        tail = 0.0
-                        for coefficient in polynomial:
-                            tail = tail * (1 - abs(u)) + coefficient
-                        term *= tail if u < 0 else 1 - tail
-                out[q] += term

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats
 from dkde.common.density.density import Flags
+from dkde.common.density.grid import Grid
 from dkde.common.density.kernels import GAUSSIAN, Kernel
 from dkde.common.density.sources import Profile, Sources
 from dkde.common.density.splines import Function, Table, Tabulated, sharpened
+from dkde.common.summaries.spreading import CUBIC, LINEAR, spread
+from dkde.common.summaries.summary import Rows
 
 # Coefficients in the table of a density's bulk (128 MB). Each further table may have an eighth.
 _NODES = 2**24
@@ -40,14 +43,19 @@ class _Window:
     # Whether the first and the last node of each axis lie beyond the reach of every source.
     clear: tuple[Flags, Flags]
 
-    def binned(self, beyond: float, shape: Function, reach: int) -> Sources:
+    def binned(self, beyond: float, stencil: int) -> Sources:
         """The sources' weights on these nodes, and on so many more on every side."""
-        more = math.ceil(beyond)
-        pairs = zip(self.axes, self.step, strict=True)
-        axes = [np.arange(-more, len(axis) + more) * step for axis, step in pairs]
-        weights = self.sources.spread(axes, [Profile(shape, step, reach) for step in self.step])
-        occupied = np.nonzero(weights)
-        return Sources(axes, np.stack(occupied), weights[occupied])
+        more, d = math.ceil(beyond) + stencil, len(self.axes)
+        shape = tuple(len(axis) + 2 * more for axis in self.axes)
+        grid = Grid((0.0,) * d, tuple(self.step), (-more,) * d, shape)
+        axes, columns = [grid.axis(a) for a in range(d)], self.sources.columns
+        near = np.all(
+            [(x > axis[1]) & (x < axis[-2]) for x, axis in zip(columns, axes, strict=True)], axis=0
+        )
+        bins = spread(
+            Rows(columns.compress(near, axis=1).T, self.sources.weights[near]), grid, stencil
+        )
+        return Sources(axes, np.stack(np.unravel_index(bins.ids, shape)), bins.weights)
 
     def table(self, coefficients: Floats, least: float = 0.0) -> Table:
         low = self.origin + 2 * self.step
@@ -98,14 +106,19 @@ class Tabulator:
             build = partial(self._gaussian, relative=relative)
             return self._lazily(build, self._gaussian_step, True, self._spreading(1, 2))
         build = partial(self._compact, relative=relative)
-        if self._bins_first:
+        if self.bins_first:
             return self._lazily(build, min(self.precision**0.5, 1 / 8), True, self._spreading(1, 1))
         return self._lazily(build, 1 / 8, True, self._spreading(1 / 8, self.reach))
 
     @property
-    def _bins_first(self) -> bool:
-        """Whether to bin the sources of a compact kernel, which needs a step below √precision."""
-        return self.sources.is_scattered and len(self.bandwidth) == 2 and self.precision > 1e-3
+    def bins_first(self) -> bool:
+        """Whether the sources are binned before the kernels are added, which is much faster."""
+        if not (self.precision and self.sources.is_scattered):
+            return False
+        if self.kernel.power is None:
+            return len(self.bandwidth) <= 3
+        # A compact kernel then needs a step below √precision.
+        return len(self.bandwidth) == 2 and self.precision > 1e-3
 
     @property
     def _gaussian_step(self) -> float:
@@ -146,9 +159,7 @@ class Tabulator:
         widths, tables = self.bandwidth * narrower, []
         profiles = [Profile(coefficient, width, self.reach) for width in widths]
         for window in self._windows(step):
-            sources = (
-                window.binned(self.reach / step, _spline, 2) if splines > 1 else window.sources
-            )
+            sources = window.binned(self.reach / step, CUBIC) if splines > 1 else window.sources
             values = sources.spread(window.axes, profiles)
             if relative:
                 # A smooth function errs far less than a kink. The cut-off adds a little.
@@ -161,9 +172,9 @@ class Tabulator:
     def _compact(self, step: float, relative: bool) -> list[Table]:
         """How much the kernels' kinks show depends on the data, so refine until they do not."""
         jumps = self.kernel.power == 0
-        if jumps and (relative or not self._bins_first or step < _FINEST_FOR_JUMPS):
+        if jumps and (relative or not self.bins_first or step < _FINEST_FOR_JUMPS):
             return self._emptiness([])
-        if self._bins_first:
+        if self.bins_first:
             # With the kernel's edge on a node, it is smooth between nodes, and binning errs little.
             step = self.reach / (math.ceil(self.reach / step) + jumps / 2)
         elif self._spreading(step, self.reach) > _SECONDS_AT_MOST:
@@ -172,11 +183,11 @@ class Tabulator:
         tables, peak = [], 0.0
         for window in self._windows(step):
             sources = (
-                window.binned(self.reach / step, _hat, 1) if self._bins_first else window.sources
+                window.binned(self.reach / step, LINEAR) if self.bins_first else window.sources
             )
             values = sources.spread(window.axes, profiles)
             # Binning strays as a line between nodes does, by an eighth of the second difference.
-            errors = _errors(values) + (_differences(values, 2) / 8 if self._bins_first else 0)
+            errors = _errors(values) + (_differences(values, 2) / 8 if self.bins_first else 0)
             peak = max(peak, values.max())
             doubtful = errors > _KINK_SLACK * self.precision * values
             room = self.precision * peak / max(errors.max(), 1e-300)
@@ -275,15 +286,6 @@ class Tabulator:
             yield box
             probes = probes[:, ((box[0] > probes.T) | (box[1] < probes.T)).any(axis=1)]
             nodes = min(nodes, _NODES // 8)
-
-
-def _hat(u: Floats) -> Floats:
-    return np.maximum(1 - np.abs(u), 0)
-
-
-def _spline(u: Floats) -> Floats:
-    outer, inner = np.maximum(2 - np.abs(u), 0), np.maximum(1 - np.abs(u), 0)
-    return (outer * outer * outer - 4 * inner * inner * inner) / 6
 
 
 def _errors(values: Floats) -> NDArray[np.float32]:

@@ -107,6 +107,12 @@ class Binning(Method):
     def summarise(self, rows: Rows) -> Bins:
         return spread(rows, self.grid, self.stencil)
 
+    @property
+    def bytes_for_one_row(self) -> int:
+        if self.unit is None:
+            return 8 * self.stencil ** len(self.grid.shape)
+        return BYTES_PER_VALUE * self.grid.size
+
     def finish(self, summary: Summary) -> Summary:
         if self.unit is None:
             return summary

@@ -43,6 +43,10 @@ class SumKernels(Recipe):
         kernel, bandwidth = kernel_named(self.kernel), np.array(self.bandwidth)
         return LogSums(log_kernel_sums(rows.values, rows.weights, self.points, kernel, bandwidth))
 
+    @property
+    def bytes_for_one_row(self) -> int:
+        return self.points.itemsize * len(self.points)
+
     def check(self, summary: Summary, dimensions: int) -> None:
         values = expect_kind(summary, LogSums).values
         expect(values.shape == (len(self.points),), "its sums have the wrong shape")

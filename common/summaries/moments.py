@@ -74,9 +74,9 @@ class Measure(Recipe):
             "its moments have the wrong shape",
         )
         expect(
-            moments.count > 0
+            0 < moments.count < 2**53
             and 0 < moments.weight < np.inf
-            and 0 < moments.effective_count < np.inf
+            and 0.5 < moments.effective_count < 2**53
             and _are_possible(*vectors, moments.scatter),
             "its moments are impossible or not finite",
         )

@@ -15,6 +15,10 @@ class Sheared(Recipe):
         rows.expect_dimensions(len(self.shear.centre))
         return self.recipe.summarise(replace(rows, values=self.shear.apply(rows.values)))
 
+    @property
+    def bytes_for_one_row(self) -> int:
+        return self.recipe.bytes_for_one_row
+
     def finish(self, summary: Summary) -> Summary:
         return self.recipe.finish(summary)
 

@@ -52,6 +52,11 @@ class Recipe(ABC):
     def summarise(self, rows: Rows) -> Summary:
         """Summarise one batch. Runs on many threads at once."""
 
+    @property
+    def bytes_for_one_row(self) -> int:
+        """What a class costs even if it has one row, by which a short request could fill memory."""
+        return 0
+
     def finish(self, summary: Summary) -> Summary:
         """Turn the summary of all of a site's rows into what the site sends."""
         return summary

@@ -32,3 +32,15 @@ def test_logpdf_hundreds_of_bandwidths_away(dimensions):
     own = reference_logpdf(nodes.columns.T, points[:2000], density.bandwidth, weights=nodes.weights)
     np.testing.assert_allclose(found, own, rtol=0.01)
     np.testing.assert_allclose(found, reference_logpdf(rows, points[:2000], 0.3), rtol=0.05)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("dimensions", [2, 5])
+def test_a_rough_cdf_holds_its_precision(kernel, dimensions):
+    rows, weights = mixture(3000, dimensions), np.linspace(1, 5, 3000)
+    points = np.vstack((rows[:100] + 2, np.full((2, dimensions), [[np.inf], [-np.inf]])))
+    exact, rough = (
+        PointDensity(rows, weights, KERNELS[kernel], np.full(dimensions, 0.4), precision)
+        for precision in (0, 2e-5)
+    )
+    np.testing.assert_allclose(rough.cdf(points), exact.cdf(points), atol=2e-5)

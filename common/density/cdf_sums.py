@@ -1,0 +1,95 @@
+"""Sums of kernels' distribution functions over the blocks of `sums.Blocks`."""
+
+import math
+
+import numpy as np
+
+from dkde.common.arrays import Floats
+from dkde.common.compiled import REORDER, compiled
+from dkde.common.density.kernels import GAUSSIAN_REACH
+
+# Lines between so many nodes follow a kernel's distribution function to 1e-6.
+NODES = 2049
+# The precision that such a table can serve.
+ROUGH_PRECISION = 1e-5
+
+
+@compiled()
+def exact_sums(
+    columns: Floats,
+    weights: Floats,
+    totals: Floats,
+    low: Floats,
+    high: Floats,
+    scale: Floats,
+    polynomial: Floats,
+    points: Floats,
+    out: Floats,
+) -> None:
+    """Only blocks that straddle an edge of a point's quadrant are opened."""
+    dimensions, blocks, size = columns.shape
+    for q in range(len(points)):
+        for b in range(blocks):
+            # A sum that is still tiny takes a Gaussian's whole lower tail, for extreme quantiles.
+            lowest = -4.6 if out[q] < 1e-3 and len(polynomial) == 0 else -1.0
+            inside, outside = True, False
+            for a in range(dimensions):
+                inside &= (points[q, a] - high[a, b]) * scale[a] >= 1
+                outside |= (points[q, a] - low[a, b]) * scale[a] <= lowest
+            if inside:
+                out[q] += totals[b]
+            if inside or outside:
+                continue
+            for i in range(size):
+                term = weights[b, i]
+                for a in range(dimensions):
+                    u = (points[q, a] - columns[a, b, i]) * scale[a]
+                    if u <= lowest:
+                        term = 0.0
+                    elif u < 1 and len(polynomial) == 0:
+                        term *= math.erfc(-u * (GAUSSIAN_REACH / 2**0.5)) / 2
+                    elif u < 1:
+                        tail = 0.0
+                        for coefficient in polynomial:
+                            tail = tail * (1 - abs(u)) + coefficient
+                        term *= tail if u < 0 else 1 - tail
+                out[q] += term
+
+
+@compiled(fastmath=REORDER)
+def rough_sums(
+    columns: Floats,
+    weights: Floats,
+    totals: Floats,
+    low: Floats,
+    high: Floats,
+    scale: Floats,
+    table: Floats,
+    points: Floats,
+    out: Floats,
+) -> None:
+    """The same from a table on `NODES` places between −1 and 1, in loops that vectorise."""
+    dimensions, blocks, size = columns.shape
+    terms, middle = np.empty(size), (NODES - 1) / 2
+    for b in range(blocks):
+        for q in range(len(points)):
+            outside = False
+            for a in range(dimensions):
+                outside |= (points[q, a] - low[a, b]) * scale[a] <= -1
+            if outside:
+                continue
+            opened = False
+            for a in range(dimensions):
+                x, s = points[q, a], scale[a] * middle
+                if (x - high[a, b]) * s >= middle:
+                    continue
+                for i in range(size):
+                    place = (x - columns[a, b, i]) * s + middle
+                    place = place if place > 0 else 0.0
+                    place = place if place < NODES - 1.001 else NODES - 1.001
+                    node = np.uint64(np.int64(place))
+                    below, above = table[node], table[node + np.uint64(1)]
+                    share = below + (place - np.floor(place)) * (above - below)
+                    terms[i] = share * (terms[i] if opened else weights[b, i])
+                opened = True
+            out[q] += terms.sum() if opened else totals[b]
