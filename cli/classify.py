@@ -1,7 +1,7 @@
 """`dkde classify`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from dkde.cli.arguments import Points, assignments, model_argument, points_options, where_complete
 from dkde.cli.display import progress
 from dkde.cli.output import as_text, point_columns, write_csv
-from dkde.common.columns import class_name, to_number
+from dkde.common.columns import class_name
 
 if TYPE_CHECKING:
     from dkde.model import Model
@@ -42,10 +42,10 @@ def classify(model: "Model", points: Points, priors: tuple[str, ...]) -> None:
     )
 
 
-def _priors(texts: Sequence[str], labels: Sequence[str]) -> dict[str, float]:
+def _priors(texts: Sequence[str], labels: Sequence[str]) -> dict[str, Any]:
     """Lists are separated by commas, so a class whose name holds one is given on its own."""
     awkward = [label for label in labels if "," in label]
     alone = [text for text in texts if text.rpartition("=")[0] in awkward]
     given = assignments([text for text in texts if text not in alone], "sick=0.1")
     given.update(text.rpartition("=")[::2] for text in alone)
-    return {name: to_number(prior) for name, prior in given.items()}
+    return given

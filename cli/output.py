@@ -5,7 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,8 +75,18 @@ def _many_lines(arrays: list[NDArray[Any]]) -> Any:
     import pyarrow.csv
 
     columns = [pyarrow.array(array, from_pandas=True) for array in arrays]
-    table, sink = pyarrow.table(columns, [""] * len(columns)), pyarrow.BufferOutputStream()
-    pyarrow.csv.write_csv(
-        table, sink, pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
-    )
-    return sink.getvalue()
+    table = pyarrow.table(columns, [""] * len(columns))
+
+    def write(quoting: Literal["none", "needed"]) -> Any:
+        sink = pyarrow.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, batch_size=8192, quoting_style=quoting
+        )
+        pyarrow.csv.write_csv(table, sink, options)
+        return sink.getvalue()
+
+    try:
+        return write("none")
+    except pyarrow.ArrowInvalid:
+        # Some text holds a comma or a quotation mark. Arrow quotes either all text or none.
+        return write("needed")

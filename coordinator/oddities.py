@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+import numpy as np
+
 from dkde.common.protocol.messages import Contribution
 
 # With fewer rows, a site can look odd by chance.
@@ -36,8 +38,19 @@ def odd_columns(columns: Sequence[str], sites: Sequence[Contribution]) -> Iterat
             elif max(own_spread / spread, spread / own_spread) > _FACTOR or abs(
                 own_mean - mean
             ) > _FACTOR * max(spread, own_spread):
+                show = _numbers if site.kinds[axis : axis + 1] in ((), ("number",)) else _times
                 yield (
                     f"column {column!r} looks unlike the others at site {site.name}: "
-                    f"{own_mean:.4g} ± {own_spread:.3g}, against {mean:.4g} ± {spread:.3g}; "
+                    f"{show(own_mean, own_spread)}, against {show(mean, spread)}; "
                     "check that its scale is the same"
                 )
+
+
+def _numbers(mean: float, spread: float) -> str:
+    return f"{mean:.4g} ± {spread:.3g}"
+
+
+def _times(mean: float, spread: float) -> str:
+    # A site's figures are not trusted to fit in a date.
+    minutes = round(float(np.clip(np.nan_to_num(mean), -1e9, 1e9)) * 24 * 60)
+    return f"{np.datetime64(minutes, 'm')} ± {spread:.3g} days"

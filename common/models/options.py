@@ -105,7 +105,7 @@ class FitOptions:
         _require(all(0 < width < math.inf for width in self.widths), "bandwidth must be positive")
         _require(
             len(self.widths) == (0 if self.rule else len(columns)),
-            f"bandwidth has {len(self.widths)} values for {len(columns)} columns",
+            f"bandwidth has {len(self.widths)} values; give one, or one for each column",
         )
         _require(self.selection.label or not self.selection.classes, "classes need a label")
         _require(

@@ -101,6 +101,15 @@ def test_a_file_of_points_keeps_its_rows(ask, tmp_path, copies):
     np.testing.assert_allclose(found["density"], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(("label", "cell"), [("plain", ",plain,"), ('a,"b', ',"a,""b",')])
+@pytest.mark.parametrize("count", [1, 10_001])
+def test_text_is_quoted_only_if_need_be(tmp_path, label, cell, count):
+    dkde.fit(ROWS.assign(kind=label), "a", label="kind").save(tmp_path / "m.dkde")
+    (tmp_path / "points.csv").write_text("a\n" + "1\n" * count)
+    printed = invoke("classify", tmp_path / "m.dkde", "--points", tmp_path / "points.csv").stdout
+    assert printed.count(cell) == count
+
+
 def test_the_other_queries(ask):
     below = norm.cdf([1, 2], XY, H)
     assert ask("cdf", "--at", "1,2")["cdf"][0] == pytest.approx(below.prod(axis=1).mean(), abs=1e-4)

@@ -160,7 +160,7 @@ def test_points_are_checked_and_matched_by_name():
         (np.zeros(5), "needs 2 values"),
         ([[1, 2], [3]], "same number"),
         ([[1, np.nan]], "no value for 'chol'"),
-        ([["a", 1]], "neither a number"),
+        ([["a", 1]], "takes numbers"),
         (frame[["age"]], "chol"),
     ]:
         with pytest.raises(dkde.Error, match=problem):
@@ -224,7 +224,7 @@ def test_swiss_cholesterol_is_pointed_out():
         ({"bandwidth": "silverman"}, "normal.*nrd0"),
         ({"bandwidth": 0}, "positive"),
         ({"bandwidth": float("nan")}, "positive"),
-        ({"bandwidth": [1, 2, 3]}, "3 values for 2 columns"),
+        ({"bandwidth": [1, 2, 3]}, "3 values; give one"),
         ({"adjust": -1}, "positive"),
         ({"budget": 1.5}, r"\(0, 1\]"),
         ({"budget": "64 furlongs"}, "64KB"),

@@ -110,3 +110,9 @@ def test_an_option_of_the_wrong_type_is_named(option):
 def test_a_mistake_is_explained(model, call, problem):
     with pytest.raises(dkde.Error, match=problem):
         call(model)
+
+
+def test_an_odd_site_of_times_is_described_in_times():
+    days = np.arange("2024-01-01", "2024-01-22", dtype="M8[D]")
+    [note] = dkde.fit([days, days[:11] - np.timedelta64(365, "D")]).report.notes
+    assert "2023-01-06T00:00 ± 3.32 days, against 2024-01-11T00:00 ± 6.2 days" in note
