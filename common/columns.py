@@ -44,6 +44,15 @@ def to_number(value: object) -> float:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / _DAY
 
 
+def is_time(value: object) -> bool:
+    """Whether `to_number` would read this as a time."""
+    try:
+        float(str(value))
+    except ValueError:
+        return True
+    return False
+
+
 def class_name(label: object) -> str:
     """A label as the text that every site agrees on: 1, 1.0 and " 1" are one class."""
     text = str(label).strip()

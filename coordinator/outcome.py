@@ -13,6 +13,7 @@ from dkde.common.models.record import Component, Record
 from dkde.common.models.report import BYTES_PER_VALUE, Report, SiteReport
 from dkde.common.models.support import GridSupport, Support
 from dkde.common.protocol.messages import Reply, common_kinds, require_room
+from dkde.common.protocol.selection import Selection
 from dkde.common.summaries.summary import expect
 from dkde.common.version import VERSION
 from dkde.coordinator.bandwidth import Bandwidths
@@ -20,8 +21,6 @@ from dkde.coordinator.oddities import odd_columns
 from dkde.coordinator.sites import Sites
 
 _EXACT = Choice("exact", "every row, at each query")
-# Private sites do not say what a column holds.
-_UNKNOWN_KIND: Kind = "number"
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Outcome:
         kinds = common_kinds(columns, {f"site {s.name}": s.kinds for s in self.first.sites})
         record = Record(
             options,
-            kinds or (_UNKNOWN_KIND,) * len(columns),
+            kinds or _declared_kinds(options.selection),
             self.components,
             self._report(options, sites, time.perf_counter() - started),
             sites.fingerprints,
@@ -70,6 +69,7 @@ class Outcome:
         selection = options.selection
         rows = sum(component.rows for component in self.components)
         largest = max(zip(self.choices, self.components, strict=False), key=lambda x: x[1].rows)[0]
+        labels = {component.label for component in self.components}
         several = len(self.choices) > 1
         return Report(
             method=", ".join(dict.fromkeys(choice.method for choice in self.choices)),
@@ -96,9 +96,20 @@ class Outcome:
             notes=(
                 *self.bandwidths.notes,
                 *sites.notes,
+                *(
+                    f"class {name!r} has no rows"
+                    for name in selection.classes
+                    if name not in labels
+                ),
                 *odd_columns(selection.columns, self.first.sites),
             ),
             release=sites.release if options.epsilon is None else "private",
             epsilon=options.epsilon,
             noise=self.noise,
         )
+
+
+def _declared_kinds(selection: Selection) -> tuple[Kind, ...]:
+    """Private sites do not say what a column holds, but its declared range does."""
+    times = {name for name, span in selection.ranges.items() if span.of_times}
+    return tuple("timestamp" if name in times else "number" for name in selection.columns)

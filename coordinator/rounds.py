@@ -11,6 +11,7 @@ from dkde.common.models.options import FitOptions
 from dkde.common.privacy.runs import MasksNeeded
 from dkde.common.protocol.messages import ALL, Reply
 from dkde.common.protocol.node import Cancellation, Node
+from dkde.common.protocol.selection import Selection
 from dkde.common.summaries.moments import Measure, Moments
 from dkde.common.summaries.sheared import sheared
 from dkde.common.summaries.summary import expect_kind
@@ -60,7 +61,7 @@ def fit(
 def _two_rounds(sites: Sites, options: FitOptions) -> Outcome:
     # Round 1: a convergecast for |D|, σ̂ and the range, from which the bandwidth follows.
     first = sites.summarise("counting rows", {ALL: Measure()})
-    moments = _moments(first)
+    moments = _moments(first, options.selection)
     bandwidths = choose_bandwidths(options, moments, sites)
     classes = tasks.components(options, moments, bandwidths.by_class)
     outcome = Outcome(first, classes, bandwidths)
@@ -75,10 +76,11 @@ def _two_rounds(sites: Sites, options: FitOptions) -> Outcome:
     return outcome.with_models(plans, sites.summarise("gathering local models", recipes))
 
 
-def _moments(reply: Reply) -> Mapping[str, Moments]:
+def _moments(reply: Reply, selection: Selection) -> Mapping[str, Moments]:
     if not reply.summaries:
         dropped = sum(site.dropped or 0 for site in reply.sites)
-        reason = f": all {dropped:,} miss a value or lie outside the range" if dropped else ""
-        raise DataError(f"no site has a row to fit{reason}")
+        where = f" where {' and '.join(map(str, selection.where))}" * bool(selection.where)
+        why = f": {dropped:,} miss a value, weigh nothing or lie outside the range or classes"
+        raise DataError(f"no site has a row to fit{where}{why * bool(dropped)}")
     limits.require("classes", len(reply.summaries), limits.CLASSES)
     return {label: expect_kind(summary, Moments) for label, summary in reply.summaries.items()}

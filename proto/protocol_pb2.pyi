@@ -229,17 +229,20 @@ class Interval(_message.Message):
 
     LOW_FIELD_NUMBER: _builtins.int
     HIGH_FIELD_NUMBER: _builtins.int
+    OF_TIMES_FIELD_NUMBER: _builtins.int
     low: _builtins.float
     high: _builtins.float
+    of_times: _builtins.bool
     def __init__(
         self,
         *,
         low: _builtins.float = ...,
         high: _builtins.float = ...,
+        of_times: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low", "of_times", b"of_times"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

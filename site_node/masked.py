@@ -103,7 +103,7 @@ class ReleaseMasked:
         except (CancelledError, UnreachableError):
             raise
         except Exception as error:
-            veto, reason = Veto.BAD_ROWS, f"{error} ({getattr(error, 'detail', None)})"
+            veto, reason = Veto.BAD_ROWS, f"{error} {getattr(error, 'detail', None) or ''}"
         log.warning("refused a masked fit of %s: %s", ", ".join(selection.used_columns), reason)
         if self.audit:
             # An error here would tell of the veto.

@@ -28,6 +28,8 @@ def usable_rows(
     """
     if not len(batch.values):
         return {}
+    if not lenient:
+        _require_suitable_intervals(batch, selection)
     finite = _is_finite(batch.values)
     unwanted = list(_unwanted(batch, selection, finite))
     for problem, wrong in _impossible(batch, selection, finite):
@@ -63,6 +65,16 @@ def fingerprint(label: str, rows: Rows) -> int:
     for column in (*rows.values.T, *(() if rows.weights is None else (rows.weights,))):
         _mix(hashes, column.view(np.uint64))
     return int(hashes.sum())
+
+
+def _require_suitable_intervals(batch: Batch, selection: Selection) -> None:
+    """Otherwise 2023 would pass for a time, as that many days after 1970."""
+    for name, span in (*selection.bounds.items(), *selection.ranges.items()):
+        axis = selection.columns.index(name)
+        holds_times, is_open = batch.kinds[axis] != "number", np.isinf([span.low, span.high]).all()
+        if holds_times != span.of_times and not (is_open or np.isnan(batch.values[:, axis]).all()):
+            ends = "times, such as 2023-01-01" if holds_times else "numbers"
+            raise DataError(f"the bounds or range of column {name!r} must be {ends}")
 
 
 def _any_of(masks: list[Mask]) -> Mask:

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from dkde.common.columns import class_name, column_key, find_column, to_number
+from dkde.common.columns import class_name, column_key, find_column, is_time, to_number
 from dkde.common.density.kernels import kernel_named
 from dkde.common.errors import OptionError
 from dkde.common.protocol.messages import DEFAULT_TIMEOUT
@@ -158,7 +158,9 @@ def interval(ends: Any, read: Callable[[object], float] = to_number) -> Interval
     _require(np.array(ends, object).shape == (2,), f"{ends!r} is not (low, high)")
     low, high = ends
     return Interval(
-        -math.inf if low is None else read(low), math.inf if high is None else read(high)
+        -math.inf if low is None else read(low),
+        math.inf if high is None else read(high),
+        any(end is not None and is_time(end) for end in ends),
     )
 
 

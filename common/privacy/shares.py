@@ -155,21 +155,15 @@ class Layout:
         powers = (np.array(fields, object) - sites * _BIAS).reshape(-1, side, side)
         summaries: dict[str, Summary] = dict(zip(self.measured, map(Powers, powers), strict=True))
         summaries |= {label: _bins(words[part]) for label, part in self.binned.items()}
-        return Sums(summaries, int(words[_DROPPED]), int(words[_STAMP]), self._agreed(words, sites))
+        kinds: tuple[Kind, ...] = tuple(
+            "timestamp" if clocks else "date" if times else "number"
+            for times, clocks in self._kinds(words)
+        )
+        return Sums(summaries, int(words[_DROPPED]), int(words[_STAMP]), kinds)
 
     def _kinds(self, words: NDArray[np.uint64]) -> NDArray[np.uint64]:
         """For each column, the sites at which it holds times, and times of day."""
         return words[_KINDS : _KINDS + 2 * len(self.columns)].reshape(-1, 2)
-
-    def _agreed(self, words: NDArray[np.uint64], sites: int) -> tuple[Kind, ...]:
-        kinds: list[Kind] = []
-        for column, (times, clocks) in zip(self.columns, self._kinds(words), strict=True):
-            if 0 < times < sites:
-                raise DataError(
-                    f"column {column!r} holds numbers at some sites but times at others"
-                )
-            kinds.append("timestamp" if clocks else "date" if times else "number")
-        return tuple(kinds)
 
 
 def binning_in(recipe: Recipe | None) -> Binning | None:

@@ -28,6 +28,7 @@ class Interval:
 
     low: float
     high: float
+    of_times: bool = False
 
     def __post_init__(self) -> None:
         if not self.low < self.high:
@@ -54,6 +55,8 @@ class Condition:
             raise OptionError(
                 f"{text!r} is not one condition such as 'age>=40'; give each condition separately"
             )
+        if match[5] and "," in match[5]:
+            raise OptionError(f"{text!r} compares with one value; quote it if it holds a comma")
         return cls(match[1], match[2].replace("==", "="), match[3] or match[4] or match[5])
 
     def __str__(self) -> str:
@@ -79,6 +82,8 @@ class Selection:
     def __post_init__(self) -> None:
         if not self.columns:
             raise OptionError("name at least one column")
+        if not {*self.ranges, *self.bounds} <= set(self.columns):
+            raise OptionError("bounds and ranges are for the columns of the density")
         limits.require("columns", len(self.columns), limits.DIMENSIONS)
         limits.require("classes", len(self.classes), limits.CLASSES)
 

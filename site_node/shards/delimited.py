@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import TextIO
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from dkde.common.errors import DataError
@@ -28,8 +27,9 @@ from dkde.common.threads import CORES
 from dkde.site_node.shards.arrow import from_arrow, text_from_arrow
 from dkde.site_node.shards.cells import decimal_marks, is_ambiguous
 from dkde.site_node.shards.column import Column, Text, Typed
-from dkde.site_node.shards.layout import find_layout, fits
-from dkde.site_node.shards.reader import Rows, reject
+from dkde.site_node.shards.layout import Layout, find_layout, fits
+from dkde.site_node.shards.lines import scan_lines
+from dkde.site_node.shards.reader import Rows
 from dkde.site_node.shards.shard import BATCH_VALUES
 from dkde.site_node.shards.table import Scan, Use
 
@@ -95,10 +95,7 @@ class DelimitedTable:
         lines = self._first_lines()
         if not any(line.strip(' \t\r\n,;|"') for line in lines):
             raise DataError("a file is empty; it needs at least a header", str(path))
-        try:
-            self._layout = find_layout(lines)
-        except csv.Error as error:
-            raise DataError(_BAD_QUOTES, f"{path}: {error}") from None
+        self._layout = _layout_of(lines, path)
         self.names = self._layout.names
         if {"\0", "\ufffd"} & set("".join(self.names)):
             raise DataError(_NOT_UTF8, str(path))
@@ -114,8 +111,11 @@ class DelimitedTable:
             return rows + self._bad_rows(cursor)[0]
 
     def scan(self, scan: Scan) -> Iterator[Rows]:
-        if not scan.lenient:
-            self._refuse_totals()
+        if scan.lenient:
+            with self._open() as file:
+                yield from scan_lines(file, self._path, self._layout, scan)
+            return
+        self._refuse_totals()
         marks = {name: self._layout.mark(at)[0] for name, (at, _) in scan.columns.items()}
         start = 0
         with self._cursor() as cursor:
@@ -130,12 +130,10 @@ class DelimitedTable:
                 positions = range(start, start + len(batch))
                 yield Rows(columns, positions, lambda row: self._place(row, scan.skip_empty))
                 start += len(batch)
-            count, error = self._bad_rows(cursor)
+            _, error = self._bad_rows(cursor)
         if error:
-            reject(error, scan.lenient)
-            nothing = Text(np.full(count, -1), [""])
-            yield Rows(dict.fromkeys(scan.columns, nothing), range(count), str)
-        elif not start and any(any(row) for row in self._layout.sample):
+            raise error
+        if not start and any(any(row) for row in self._layout.sample):
             # A stray quotation mark in a title hides every row from DuckDB.
             raise DataError(_BAD_QUOTES, f"{self._path}, above the header")
 
@@ -310,6 +308,16 @@ class DelimitedTable:
             raise DataError(
                 _CUT_OFF if "gzip" in cause.lower() else message, f"{self._path}: {cause}"
             ) from None
+
+
+def _layout_of(lines: list[str], path: Path) -> Layout:
+    """From as many of the lines as can be parsed. The scan deals with the one that cannot."""
+    try:
+        return find_layout(lines)
+    except csv.Error as error:
+        if len(lines) == 1:
+            raise DataError(_BAD_QUOTES, f"{path}: {error}") from None
+        return _layout_of(lines[: len(lines) // 2], path)
 
 
 def _batches(

@@ -257,3 +257,24 @@ def test_a_file_named_twice_is_not_counted_twice(tmp_path):
     (tmp_path / "east.csv").write_text("x\n1\n2\n")
     with pytest.raises(dkde.Error, match="named twice"):
         dkde.fit([tmp_path / "east.csv", f"{tmp_path}/./east.csv"])
+
+
+def test_the_ends_of_a_column_of_times_are_times():
+    rows = {"day": np.datetime64("2024-01-01") + np.arange(300), "x": np.arange(300.0)}
+    with pytest.raises(dkde.Error, match="'day' must be times"):
+        dkde.fit(rows, "day", bounds={"day": (2023, None)})
+    with pytest.raises(dkde.Error, match="'x' must be numbers"):
+        dkde.fit(rows, "x", range={"x": ("1970-01-01", "2024-01-01")})
+    private = dkde.fit(rows, "day", range={"day": ("2024-01-01", "2025-01-01")}, epsilon=50)
+    assert abs(private.quantile(0.5) - np.datetime64("2024-05-29")) < np.timedelta64(10, "D")
+
+
+def test_choices_that_match_no_row_are_named():
+    rows = {"x": np.arange(6.0), "kind": list("aabbcc")}
+    assert dkde.fit(rows, label="kind", classes=["a", "z"]).report.notes == (
+        "class 'z' has no rows",
+    )
+    with pytest.raises(dkde.Error, match="no site has a row to fit where x>400"):
+        dkde.fit(rows, "x", where="x>400")
+    with pytest.raises(dkde.Error, match="one value"):
+        dkde.fit(rows, "x", where="kind!=a,b")

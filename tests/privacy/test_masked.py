@@ -117,7 +117,7 @@ def test_times_stay_times():
     span = {"day": ("2024-01-01", "2024-12-31")}
     assert fit(masked_sites(days), ["day"], range=span).record.kinds == ("date",)
     days["west"] = {"day": np.linspace(19730, 19800, 30)}
-    with pytest.raises(errors.DataError, match="numbers at some sites but times at others"):
+    with pytest.raises(errors.DataError, match="a site refuses"):
         fit(masked_sites(days), ["day"], range=span)
 
 

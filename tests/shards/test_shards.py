@@ -93,6 +93,34 @@ def test_lenient_reading_counts_bad_rows_as_missing(tmp_path, caplog):
     assert "oops" in caplog.text
 
 
+@pytest.mark.parametrize("at", [0, 50, 300])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        b'"1.2,3',
+        b'"1,5",2',
+        b"2020-01-01,2",
+        b"1,2\rx",
+        b"1,2\r",
+        b"\xe9\0,2",
+        b"1," + b"x" * 2**21,
+    ],
+    ids=lambda odd: repr(odd[:12]),
+)
+def test_read_leniently_no_row_changes_another(tmp_path, odd, at):
+    lines = [b"1.%03d,7" % row for row in range(300)]
+    lines.insert(at, odd)
+    found = values(saved(tmp_path, b"x,y\n" + b"\n".join(lines)), lenient=True)
+    assert_array_equal(found[found[:, 1] == 7, 0], np.arange(1000, 1300) / 1000)
+
+
+@pytest.mark.parametrize(
+    "content", [b"x;y\r\n1,250;2\r\n", b"T\n\nx;y\n1.250;2\n", b'x\ty\n"1,25"\t2']
+)
+def test_read_leniently_dialects_agree(tmp_path, content):
+    assert_array_equal(values(saved(tmp_path, content), lenient=True), [[1.25, 2]])
+
+
 def test_the_operator_adapts_a_shard(tmp_path):
     content = b"x,old\n0.0,NA\n?,0\ninf,n/a\n"
     shard = saved(tmp_path, content, missing={"x": ["0"]}, rename={"old": "y"})
@@ -203,8 +231,8 @@ def plain_rows():
     ("late", "skip_empty", "last"),
     [
         (b'"1,234.5",1', False, [1234.5, 7]),
-        (b"1_0,1", False, [np.nan, 7]),
-        (b"1,2,3", False, [7, np.nan]),
+        (b"1_0,1", False, "text among its numbers"),
+        (b"1,2,3", False, "ragged"),
         (b",", False, [np.nan, 7]),
         (b",", True, [7]),
     ],
@@ -214,8 +242,12 @@ def test_an_odd_row_after_many_plain_ones(
 ):
     monkeypatch.setattr("dkde.site_node.shards.files.BATCH_VALUES", 200_000)
     shard = saved(tmp_path, b"x,y\n" + plain_rows + late + b"\n7,1\n", skip_empty=skip_empty)
-    expected = np.concatenate((np.tile(np.arange(100_000) + 0.5, 30), last))
-    assert_array_equal(values(shard, lenient=True)[:, 0], expected)
+    if isinstance(last, str):
+        with pytest.raises(DataError, match=last):
+            values(shard)
+    else:
+        expected = np.concatenate((np.tile(np.arange(100_000) + 0.5, 30), last))
+        assert_array_equal(values(shard)[:, 0], expected)
 
 
 def test_times_are_no_weights(table):
