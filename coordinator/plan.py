@@ -16,6 +16,11 @@ from dkde.common.methods.table import METHODS
 from dkde.common.models.options import Budget, FitOptions
 from dkde.common.models.report import BYTES_PER_VALUE
 
+# The part of a budget that is divided equally, so that a rare class still gets a model.
+_EQUAL_PART = 0.1
+# Five deviations on each side hold nearly every row.
+_BULK_DEVIATIONS = 10
+
 
 def check_method(options: FitOptions) -> None:
     """Refuse before any site is asked."""
@@ -39,14 +44,11 @@ def plan(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, tuple[Task
 def _plan(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, tuple[Task, Method]]:
     choose: Callable[[Task], Method] = METHODS.get(options.method, _auto)
     rows = sum(task.rows for task in tasks.values())
-    plans, shortfalls = {}, []
+    shares, plans, shortfalls = _class_shares(options, tasks), {}, []
     for label, task in tasks.items():
         if options.budget:
-            # A tenth is divided equally, so that a rare class still gets a model.
-            share = 0.1 / len(tasks) + 0.9 * task.rows / rows if len(tasks) > 1 else 1.0
-            task = replace(
-                task, allowance=_allowance(options.budget, share, rows * task.dimensions)
-            )
+            allowance = _allowance(options.budget, shares[label], rows * task.dimensions)
+            task = replace(task, allowance=allowance)
         elif task.tolerance is None:
             smooth = task.kernel.power is None and task.dimensions <= 3
             task = replace(task, tolerance=1e-4 if smooth else 1e-2)
@@ -57,6 +59,22 @@ def _plan(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, tuple[Tas
     if shortfalls:
         raise BudgetTooSmall(max(shortfalls))
     return plans
+
+
+def _class_shares(options: FitOptions, tasks: Mapping[str, Task]) -> dict[str, float]:
+    """Each class's part of the budget. What a rare class cannot use goes to the others."""
+    rows, shares = sum(task.rows for task in tasks.values()), {}
+    left = unclaimed = 1.0
+    *rarer, commonest = sorted(tasks, key=lambda label: tasks[label].rows)
+    for label in rarer:
+        task = tasks[label]
+        claim = _EQUAL_PART / len(tasks) + (1 - _EQUAL_PART) * task.rows / rows
+        shares[label] = claim * left / unclaimed
+        if options.method == "sample" and options.budget and options.budget.share:
+            every_row = task.rows / rows * (1 + task.weighted / task.dimensions)
+            shares[label] = min(shares[label], every_row / options.budget.share)
+        left, unclaimed = left - shares[label], unclaimed - claim
+    return {**shares, commonest: left}
 
 
 def _allowance(budget: Budget, share: float, values: int) -> Allowance:
@@ -92,9 +110,6 @@ def _auto(task: Task) -> Method:
 def _grid_is_affordable(task: Task) -> bool:
     """Whether the grid over the bulk of the rows is small enough to send and to smooth."""
     cell, span = Spline.cell_for_tolerance(task), task.high - task.low
-    bulk = np.minimum(span, 10 * task.deviation)
-    # Where a few rows make the deviation, assume the spread for which a rule gives this bandwidth.
-    usual = 10 * task.bandwidth * task.rows ** (1 / (task.dimensions + 4))
-    bulk = np.where(span > 50 * task.deviation, np.minimum(bulk, usual), bulk)
+    bulk = np.minimum(span, _BULK_DEVIATIONS * task.bulk_deviation)
     ids, nodes = math.prod((span / cell + 5).tolist()), math.prod((bulk / cell + 4).tolist())
     return ids < 2**60 and nodes <= min(max(16 * task.rows, 2**24), 2**27)

@@ -21,7 +21,7 @@ from dkde.common.clustering.hills import least_mass, merge_hills
 from dkde.common.clustering.survey import NEIGHBOURS, Survey, nearest
 from dkde.common.density.density import Density
 
-_CELL = 0.25
+_CELL = 0.25  # in bandwidths, for rule 1
 
 
 def kittler_labels(density: Density, bandwidth: Floats, points: Floats) -> Integers:

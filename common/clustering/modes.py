@@ -20,11 +20,12 @@ from dkde.common.clustering.survey import NEIGHBOURS, Frame, Survey, nearest
 from dkde.common.density.density import Density
 from dkde.common.threads import parallel_map, slices
 
+# Enough to show a cluster with a thousandth of the mass.
 _LANDMARKS = 8192
 # Fewer landmarks than this do not show a cluster's shape.
 _FEWEST = 8
-_STEPS_FROM_A_BORDER = 6
-_STEPS_TO_A_PEAK = 40
+# A point need only climb clear of a border, whereas a peak is shown to the user.
+_STEPS_FROM_A_BORDER, _STEPS_TO_A_PEAK = 6, 40
 # Points in one thread's task.
 _LOOKED_UP, _SEARCHED = 2**16, 2**13
 

@@ -12,6 +12,8 @@ from dkde.common.density.kernels import GAUSSIAN_REACH
 NODES = 2049
 # The precision that such a table can serve.
 ROUGH_PRECISION = 1e-5
+# In reaches, where a Gaussian's cdf underflows.
+_WHOLE_TAIL = 4.6
 
 
 @compiled()
@@ -31,7 +33,7 @@ def exact_sums(
     for q in range(len(points)):
         for b in range(blocks):
             # A sum that is still tiny takes a Gaussian's whole lower tail, for extreme quantiles.
-            lowest = -4.6 if out[q] < 1e-3 and len(polynomial) == 0 else -1.0
+            lowest = -_WHOLE_TAIL if out[q] < 1e-3 and len(polynomial) == 0 else -1.0
             inside, outside = True, False
             for a in range(dimensions):
                 inside &= (points[q, a] - high[a, b]) * scale[a] >= 1

@@ -7,6 +7,7 @@ import numpy as np
 from dkde.common.arrays import Floats, Integers
 from dkde.common.density.density import Density, Flags
 
+# On each axis, by the number of axes.
 _GRID_NODES = {1: 8192, 2: 512}
 # Grids of two resolutions must agree on every share of the mass to within this.
 _AGREEMENT = 2e-3
@@ -21,8 +22,10 @@ def quantile(density: Density, p: Floats) -> Floats:
     targets = np.clip(shares, 1e-300, density.cdf(np.array([[far]]))[0] - 1e-15)
     x = _first(lambda x: density.cdf(x[:, None]) >= targets, np.full(len(shares), -far), far)
     for share, side, end in (0, 1, low), (1, -1, high):
-        if (shares == share).any():
-            x[shares == share] = side * _support_start(density, side, -far, side * end)
+        if (shares == share).any() or (side * x < side * end).any():
+            # A table of the cdf blurs the support's edge, but no quantile lies beyond it.
+            start = _support_start(density, side, -far, side * end)
+            x[(shares == share) | (side * x < start)] = side * start
     return x.reshape(np.shape(p))
 
 

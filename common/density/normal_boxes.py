@@ -7,7 +7,7 @@ import numpy as np
 from dkde.common.arrays import Floats
 from dkde.common.density.kernels import GAUSSIAN
 
-_QUASI_RANDOM_POINTS = 2**15
+_QUASI_RANDOM_POINTS = 2**15  # for an error of about 1e-4
 
 
 @np.errstate(over="ignore")

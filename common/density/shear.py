@@ -41,6 +41,3 @@ class Shear:
 
     def apply(self, points: Floats) -> Floats:
         return (points - self.centre) @ self.inverse.T
-
-    def undo(self, points: Floats) -> Floats:
-        return points @ self.lower.T + self.centre

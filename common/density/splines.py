@@ -2,24 +2,24 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from dkde.common.arrays import Floats
 from dkde.common.compiled import compiled
+from dkde.common.density import cubic
 from dkde.common.density.density import frozen
 from dkde.common.threads import CORES, parallel_map, slices
 
 Function = Callable[[Floats], Floats]
 
-# The four pieces of the cubic B-spline, in columns, from the highest power down.
-_BASIS = (np.array([[-1, 3, -3, 1], [3, -6, 3, 0], [-3, 0, 3, 0], [1, 4, 1, 0]]) / 6).tolist()
-_TASK_POINTS = 2**16
+_TASK_POINTS = 2**16  # fewer are not worth another thread
+_BATCH = 256  # points whose places stay in the fastest cache
 # Times are rough. They decide only when a table is built.
 _SECONDS_A_CALL = 1e-4
 
@@ -57,12 +57,21 @@ class Table:
         return out, sum(parallel_map(lambda part: _look_up(*table, points[part], out[part]), parts))
 
 
+Build = Callable[[], "Sequence[Table] | Retry"]
+
+
+@dataclass(frozen=True)
+class Retry:
+    """The tables were too coarse, and finer ones will take so many more seconds."""
+
+    build: Build
+    seconds: float
+
+
 class Tabulated:
     """A function that is computed directly until that has cost as much as tables of it would."""
 
-    def __init__(
-        self, build: Callable[[], Sequence[Table]], seconds: float, seconds_a_point: float = 2e-6
-    ) -> None:
+    def __init__(self, build: Build, seconds: float, seconds_a_point: float = 0.0) -> None:
         self._build, self._unpaid, self._seconds_a_point = build, seconds, seconds_a_point
         self._tables: Sequence[Table] | None = None
         self._building = threading.Lock()
@@ -74,7 +83,12 @@ class Tabulated:
             # A thread of the pool must not wait for a builder, which may be waiting for the pool.
             if self._unpaid <= 0 and self._building.acquire(blocking=False):
                 try:
-                    self._tables = self._tables or self._build()
+                    while self._tables is None and self._unpaid <= 0:
+                        if isinstance(built := self._build(), Retry):
+                            self._build = built.build
+                            self._unpaid += built.seconds
+                        else:
+                            self._tables = built
                 finally:
                     self._building.release()
         return self._tables or ()
@@ -110,42 +124,27 @@ def sharpened(values: Floats, axis: int, by: float = 1 / 6) -> Floats:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _patch(_: Any, values: Any, corner: Any, strides: Any, fractions: Any) -> Any:
-    """The spline over the 4ᵈ coefficients from `corner`, with the last axis's four in one vector.
-
-    numba would take them one by one, at twice the time.
-    """
+    """The spline over the 4ᵈ coefficients from `corner`, the last axis's four in one vector."""
 
     def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
-        four, fast = ir.VectorType(ir.DoubleType(), 4), ["contract"]
         data = context.make_array(values)(context, code, arguments[0]).data
         steps, places = (cgutils.unpack_tuple(code, each) for each in arguments[2:])
-
-        def lanes(vector: Any, *order: int) -> Any:
-            return code.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), 4)([*order]))
-
-        def basis(t: Any) -> Any:
-            t = lanes(code.insert_element(four(None), t, ir.IntType(32)(0)), 0, 0, 0, 0)
-            value, *rest = (four(row) for row in _BASIS)
-            for row in rest:
-                value = code.fadd(code.fmul(value, t, flags=fast), row, flags=fast)
-            return value
+        bases = [cubic.weights_at(code, t) for t in places]
 
         def line(at: Any, axis: int) -> Any:
             if axis == len(steps):
-                return code.load(code.bitcast(code.gep(data, [at]), four.as_pointer()), align=8)
+                return code.load(cubic.four_at(code, data, at), align=8)
             terms = []
             for i in range(4):
-                terms.append(
-                    code.fmul(line(at, axis + 1), lanes(bases[axis], i, i, i, i), flags=fast)
-                )
+                weight = cubic.lanes(code, bases[axis], i, i, i, i)
+                terms.append(code.fmul(line(at, axis + 1), weight, flags=cubic.FUSED))
                 at = code.add(at, steps[axis])
-            return reduce(partial(code.fadd, flags=fast), terms)
+            return reduce(partial(code.fadd, flags=cubic.FUSED), terms)
 
-        bases = [basis(t) for t in places]
         total = code.fmul(line(arguments[1], 0), bases[-1])
         for order in (2, 3, 0, 1), (1, 0, 3, 2):
-            total = code.fadd(total, lanes(total, *order))
-        return code.extract_element(total, ir.IntType(32)(0))
+            total = code.fadd(total, cubic.lanes(code, total, *order))
+        return code.extract_element(total, cubic.LANE(0))
 
     return types.float64(values, corner, strides, fractions), generate
 
@@ -153,7 +152,7 @@ def _patch(_: Any, values: Any, corner: Any, strides: Any, fractions: Any) -> An
 @compiled(fastmath={"contract"})
 def _look_up(values: Floats, frame: Floats, least: float, points: Floats, out: Floats) -> int:
     """Locate a batch of points and then read their coefficients, so that the reads overlap."""
-    dimensions, missing, batch = len(frame), 0, min(len(points), 256) + 1
+    dimensions, missing, batch = len(frame), 0, min(len(points), _BATCH) + 1
     corners, t = np.empty(batch, np.int64), np.empty((dimensions, batch))
     line = int(frame[-1, 4])
     plane = line * int(frame[dimensions // 2, 4])

@@ -23,7 +23,7 @@ WORTH_SORTING = 500
 
 _LANES = 32  # what one turn of a vectorised loop takes
 _TILE = 32  # queries that visit a block while it is in the cache
-_TASK_PAIRS = 2**23
+_TASK_PAIRS = 2**23  # a few milliseconds, which are worth a thread
 _ROUGH_REACH = 5.0  # a Gaussian has 3e-7 of its mass beyond
 # 2ˣ between −½ and ½: the polynomial through Chebyshev's nodes, highest power first.
 _NODES = np.cos(np.pi * np.arange(1, 18, 2) / 18) / 2
@@ -91,7 +91,8 @@ class Blocks:
     def cdf(self, points: Floats, precision: float = 0.0) -> Floats:
         """Σ w Π ∫K up to each point. One axis is always exact, for its extreme quantiles."""
         kernel = self._kernel
-        add, shape, reach = cdf_sums.exact_sums, kernel.cdf_polynomial, kernel.reach
+        add: Callable[..., None] = cdf_sums.exact_sums
+        shape, reach = kernel.cdf_polynomial, kernel.reach
         if precision > cdf_sums.ROUGH_PRECISION and len(self._bandwidth) > 1:
             add, reach = cdf_sums.rough_sums, min(reach, _ROUGH_REACH)
             shape = kernel.cdf(np.linspace(-reach, reach, cdf_sums.NODES))

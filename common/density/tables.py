@@ -13,19 +13,22 @@ from dkde.common.density.density import Flags
 from dkde.common.density.grid import Grid
 from dkde.common.density.kernels import GAUSSIAN, Kernel
 from dkde.common.density.sources import Profile, Sources
-from dkde.common.density.splines import Function, Table, Tabulated, sharpened
+from dkde.common.density.splines import Function, Retry, Table, Tabulated, sharpened
 from dkde.common.summaries.spreading import CUBIC, LINEAR, spread
 from dkde.common.summaries.summary import Rows
 
 # Coefficients in the table of a density's bulk (128 MB). Each further table may have an eighth.
 _NODES = 2**24
 _FURTHER_TABLES = 4
-_COARSE_NODES = 2**18
+_COARSE_NODES = 2**18  # in the table that marks where no kernel reaches
 _PAD = 5  # nodes beyond the kernels' reach, so that a table ends flat
 # Rough times, of a table's node and of one point's direct sum.
 _SECONDS_A_NODE, _SECONDS_A_SUM, _SECONDS_A_SOURCE = 3e-8, 1.5e-6, 5e-11
-_SECONDS_AT_MOST = 5
+_SECONDS_AT_MOST = 5  # of adding compact kernels to a table; beyond it, sums answer
+# The uniform kernel gets no table if this step is not fine enough.
 _FINEST_FOR_JUMPS = 1 / 80
+# Steps in bandwidths: the coarsest that follows any kernel, and the first tried at a kink.
+_COARSEST, _FIRST_FOR_KINKS = 0.3, 1 / 8
 # Near kinks, a logarithm may err by this many times the precision.
 _KINK_SLACK = 3
 # Where along the cumulated weights the sources are probed, to find their bulk.
@@ -90,7 +93,7 @@ class Tabulator:
         share = self.precision / dimensions
         step = self._gaussian_step if power is None else 2 * share**0.5 if power else 10 * share
         # One axis can afford steps so fine that quantiles do not notice the table.
-        step = min(step, 1 / 64 if dimensions == 1 else 0.3)
+        step = min(step, 1 / 64 if dimensions == 1 else _COARSEST)
         seconds = self._spreading(step, self.kernel.reach)
         return self._lazily(self._cumulative, step, step > 1e-3, seconds, 100 * _SECONDS_A_SOURCE)
 
@@ -98,17 +101,19 @@ class Tabulator:
         """For the empty regions where the density underflows."""
         build = partial(self._logarithms, logpdf)
         possible = self.kernel.power is None and len(self.bandwidth) <= 2
-        nodes = min(self._nodes(*self.sources.box, 0.3), _NODES // 4)
-        return self._lazily(build, 0.3, possible, nodes * _SECONDS_A_SUM / 2)
+        nodes = min(self._nodes(*self.sources.box, _COARSEST), _NODES // 4)
+        return self._lazily(build, _COARSEST, possible, nodes * _SECONDS_A_SUM / 2)
 
     def _values(self, relative: bool) -> Tabulated:
         if self.kernel.power is None:
-            build = partial(self._gaussian, relative=relative)
-            return self._lazily(build, self._gaussian_step, True, self._spreading(1, 2))
+            smooth = partial(self._gaussian, relative=relative)
+            return self._lazily(smooth, self._gaussian_step, True, self._spreading(1, 2))
         build = partial(self._compact, relative=relative)
         if self.bins_first:
-            return self._lazily(build, min(self.precision**0.5, 1 / 8), True, self._spreading(1, 1))
-        return self._lazily(build, 1 / 8, True, self._spreading(1 / 8, self.reach))
+            step = min(self.precision**0.5, _FIRST_FOR_KINKS)
+            return self._lazily(build, step, True, self._spreading(1, 1))
+        seconds = self._spreading(_FIRST_FOR_KINKS, self.reach)
+        return self._lazily(build, _FIRST_FOR_KINKS, True, seconds)
 
     @property
     def bins_first(self) -> bool:
@@ -124,11 +129,11 @@ class Tabulator:
     def _gaussian_step(self) -> float:
         # Each spline errs by step⁴/240 of a lone kernel's peak on each axis.
         splines = len(self.bandwidth) * (1 + self.sources.is_scattered)
-        return min((200 * self.precision / splines) ** 0.25, 0.3)
+        return min((200 * self.precision / splines) ** 0.25, _COARSEST)
 
     def _lazily(
         self,
-        build: Callable[[float], list[Table]],
+        build: Callable[[float], list[Table] | Retry],
         step: float,
         possible: bool = True,
         extra_seconds: float = 0.0,
@@ -136,9 +141,12 @@ class Tabulator:
     ) -> Tabulated:
         if not (possible and self.precision and len(self.bandwidth) <= 3):
             return Tabulated(tuple, 0)
-        seconds = min(self._nodes(*self.sources.box, step), _NODES) * _SECONDS_A_NODE
         a_point = _SECONDS_A_SUM + seconds_a_source * len(self.sources.weights)
-        return Tabulated(partial(build, step), seconds + extra_seconds, a_point)
+        return Tabulated(partial(build, step), self._filling(step) + extra_seconds, a_point)
+
+    def _filling(self, step: float) -> float:
+        """The seconds that a table's nodes take, whatever the sources."""
+        return min(self._nodes(*self.sources.box, step), _NODES) * _SECONDS_A_NODE
 
     def _spreading(self, step: float, reach: float) -> float:
         """The seconds that it takes to add a kernel to a table at each level of the first axis."""
@@ -169,7 +177,7 @@ class Tabulator:
             tables.append(window.table(values))
         return tables if relative else tables + self._emptiness(tables)
 
-    def _compact(self, step: float, relative: bool) -> list[Table]:
+    def _compact(self, step: float, relative: bool) -> list[Table] | Retry:
         """How much the kernels' kinks show depends on the data, so refine until they do not."""
         jumps = self.kernel.power == 0
         if jumps and (relative or not self.bins_first or step < _FINEST_FOR_JUMPS):
@@ -197,7 +205,10 @@ class Tabulator:
             if relative and step > 1 / 32 and values[doubtful].sum() > 3e-3 * values.sum():
                 room = min(room, 0.5)
             if room < 1:
-                return self._compact(step * np.clip(room, 0.3, 0.7), relative)
+                step *= np.clip(room, 0.3, 0.7)
+                spreading = 0 if self.bins_first else self._spreading(step, self.reach)
+                seconds = self._filling(step) + spreading
+                return Retry(partial(self._compact, step, relative), seconds)
             for a in range(values.ndim):
                 sharpened(values, a)
             if relative:

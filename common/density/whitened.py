@@ -16,7 +16,8 @@ from dkde.common.density.splines import Table, Tabulated, integral, look_up
 from dkde.common.errors import DataError
 from dkde.common.threads import parallel_map
 
-_TABLE_NODES = 2**24
+_TABLE_NODES = 2**24  # 128 MB
+_REACH = 6.5  # a Gaussian has 4e-11 of its mass beyond
 
 
 class Whitened(Density):
@@ -97,7 +98,7 @@ class Whitened(Density):
         # The kernel's width along each axis when the other is held.
         step = np.diag(np.linalg.inv(self._covariance)) ** -0.5
         step *= min(0.5, (100 * self.inner.precision) ** 0.25)
-        margin = 6.5 * np.sqrt(np.diag(self._covariance))
+        margin = _REACH * np.sqrt(np.diag(self._covariance))
         origin = self.shear.centre + self._centres.min(axis=1) - margin
         counts = np.ceil((np.ptp(self._centres, axis=1) + 2 * margin) / step)
         if counts.prod() > _TABLE_NODES:

@@ -18,6 +18,7 @@ from dkde.common.summaries.bins import Bins, Vector, expect_vector
 from dkde.common.summaries.spreading import CUBIC, LINEAR, spread
 from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
 
+# The least that weights of seven digits can hold.
 _FLOAT32_TOLERANCE = 1e-6
 
 
@@ -93,8 +94,10 @@ class Binning(Method):
         cls._require_nodes(task, 1)
         side = round(nodes ** (1 / d))
         side -= side**d > nodes
-        span = task.high - task.low
-        cell = np.where(span > 0, span / (side - cls.stencil + 1), task.bandwidth / side)
+        span, constant = task.high - task.low, task.bandwidth / side
+        if task.tolerance is not None:
+            constant = np.minimum(constant, cls.cell_for_tolerance(task))
+        cell = np.where(span > 0, span / (side - cls.stencil + 1), constant)
         return Grid(tuple(task.low), tuple(cell), (1 - cls.stencil // 2,) * d, (side,) * d)
 
     @classmethod
@@ -117,7 +120,8 @@ class Binning(Method):
         if self.unit is None:
             return summary
         bins, weights = expect_kind(summary, Bins), np.zeros(self.grid.size, np.float32)
-        weights[bins.ids] = bins.weights / self.unit
+        # A site keeps some weight, however light it is beside the others.
+        weights[bins.ids] = np.maximum(bins.weights / self.unit, np.finfo(np.float32).tiny)
         return Vector(weights)
 
     def check(self, summary: Summary, dimensions: int) -> None:

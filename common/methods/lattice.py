@@ -32,6 +32,7 @@ _SLOPES = {None: 1.1, 0: 0.58, 1: 1.8, 2: 1.3, 3: 1.2}
 _FINEST = 2.0**-26
 # A block is written, and read, on one core.
 _BLOCK_CELLS = 2**16
+# Under a budget a site may hold this many cells, however small its share: they take a few MB.
 _LEAST_CAPACITY = 2**17
 
 

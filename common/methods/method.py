@@ -3,11 +3,18 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+
 from dkde.common.arrays import Floats
 from dkde.common.density.kernels import Kernel
 from dkde.common.errors import DataError
 from dkde.common.models.support import Support
 from dkde.common.summaries.summary import Recipe, Summary
+
+# The share of a tolerance that is left to evaluating the model, and the precision without one.
+_EVALUATION_SHARE, FINEST_PRECISION = 0.35, 1e-8
+# A range of more deviations than this is far beyond what any usual tail gives.
+_DISTANT = 50
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,16 @@ class Task:
     @property
     def precision(self) -> float:
         """The part of the error that is left to evaluating the model."""
-        return 1e-8 if self.tolerance is None else 0.35 * self.tolerance
+        return FINEST_PRECISION if self.tolerance is None else _EVALUATION_SHARE * self.tolerance
+
+    @property
+    def bulk_deviation(self) -> Floats:
+        """The rows' standard deviation, disregarding a few distant rows."""
+        # Where those make the deviation, assume the one for which a rule gives this bandwidth.
+        usual = np.minimum(
+            self.deviation, self.bandwidth * self.rows ** (1 / (self.dimensions + 4))
+        )
+        return np.where(self.high - self.low > _DISTANT * self.deviation, usual, self.deviation)
 
     @property
     def equal_share(self) -> float:

@@ -15,6 +15,9 @@ from dkde.common.models.support import PointSupport
 from dkde.common.summaries.reservoir import Reservoir
 from dkde.common.summaries.summary import Rows, Summary, expect, expect_kind
 
+# Beside the heaviest, a weight that is still positive as a float32.
+_LIGHTEST = 1e-37
+
 
 @dataclass(frozen=True)
 class SiteSample:
@@ -92,7 +95,7 @@ class Sample(Method):
             unit,
             seen.total_weight,
             (offsets / unit).astype(np.float32),
-            None if weights is None else np.maximum(weights, 1e-37).astype(np.float32),
+            None if weights is None else np.maximum(weights, _LIGHTEST).astype(np.float32),
         )
         return Samples((part,))
 

@@ -75,7 +75,8 @@ def least_blur(affordable: Callable[[float], bool]) -> float:
 def _lattice_cells(task: Task, blur: float) -> float:
     """The cells that the bulk of the rows fills, when rounding to them adds this blur."""
     step = blur * math.sqrt(24 / task.dimensions)
-    sides = np.maximum(math.sqrt(2 * math.pi * math.e) * _spread(task) / step, 1)
+    spread = task.bulk_deviation / task.bandwidth
+    sides = np.maximum(math.sqrt(2 * math.pi * math.e) * spread / step, 1)
     return math.exp(min(np.log(sides).sum(), 600))
 
 
@@ -86,11 +87,3 @@ def spectral_bytes(task: Task, blur: float) -> float:
     ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1) * reach**d
     frequencies = ball * np.prod(window / (2 * math.pi))
     return float(frequencies * (reach**2 / (d + 2) / math.log(2) + 0.5) / 8)
-
-
-def _spread(task: Task) -> Floats:
-    """The rows' standard deviation in bandwidths, disregarding a few distant rows."""
-    deviation = task.deviation / task.bandwidth
-    # Where those make the deviation, assume the one for which a rule gives this bandwidth.
-    usual = np.minimum(deviation, task.rows ** (1 / (task.dimensions + 4)))
-    return np.where(task.high - task.low > 50 * task.deviation, usual, deviation)

@@ -15,7 +15,7 @@ from dkde.common.density.grid import Grid
 from dkde.common.errors import LimitError, OptionError
 from dkde.common.methods.binning import Spline
 from dkde.common.methods.lattice import Blocks, Lattice, Rounding, Thinned
-from dkde.common.methods.method import Choice, Method, Task, tolerance_not_held
+from dkde.common.methods.method import FINEST_PRECISION, Choice, Method, Task, tolerance_not_held
 from dkde.common.methods.shares import Shares, divide, least_blur, spectral_bytes
 from dkde.common.models.support import GridSupport, Support
 from dkde.common.summaries.bins import Bins
@@ -115,7 +115,7 @@ class Spectral(Method):
     def _planned(cls, task: Task, shares: Shares, rival: Rounding | None = None) -> Self:
         room = shares.bytes_for(max(task.site_rows, default=task.rows))
         blur = least_blur(lambda blur: spectral_bytes(task, blur) <= room)
-        error = max(blur, 1e-8) if task.tolerance is None else task.tolerance / 10
+        error = max(blur, FINEST_PRECISION) if task.tolerance is None else task.tolerance / 10
         refinement = min(_refinement(task, error), _finest(task))
         cell = task.bandwidth * _CELL[task.dimensions] / refinement
         grid = Spline.grid_of_cells(task, cell)
@@ -160,7 +160,7 @@ class Spectral(Method):
         assert table is not None
         smoothed = table.smoothed()
         errors = np.array([part.error * part.weight for part in spectra.parts]) / smoothed.max()
-        precision = float(np.clip(np.linalg.norm(errors), 1e-8, 1e-4))
+        precision = float(np.clip(np.linalg.norm(errors), FINEST_PRECISION, 1e-4))
         cell = np.multiply(self.grid.cell, self.refinement)
         grid = Grid(self.grid.origin, tuple(cell.tolist()), table.corner, table.values.shape)
         if task.tolerance is not None:

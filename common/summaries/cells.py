@@ -21,7 +21,7 @@ from dkde.common.threads import slices
 # Indices count steps as far as this, and beyond it count the floating-point numbers themselves.
 _FAR = 2**61
 _FAR_BITS = int(np.float64(_FAR).view(np.int64))
-_BLOCK = 2**13
+_BLOCK = 2**13  # rows whose indices stay in the cache
 
 
 @dataclass(frozen=True)

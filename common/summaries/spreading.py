@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import compiled
+from dkde.common.density import cubic
+from dkde.common.density.cubic import PIECES
 from dkde.common.density.grid import Grid
 from dkde.common.summaries.bins import Bins
 from dkde.common.summaries.summary import Rows, merge_all
@@ -24,12 +25,11 @@ from dkde.common.threads import slices
 # The nodes that a row touches on each axis.
 LINEAR, CUBIC = 2, 4
 
-_WINDOW_NODES = 2**24
+_WINDOW_NODES = 2**24  # 128 MB
+_SORTED_NODES = 2**22  # of the other rows' stencils, at one time
 # Clearing and scanning this many nodes of a window costs as much as sorting one run.
 _NODES_PER_RUN = 64
-_BLOCK = 256
-# The cubic B-spline's four weights as polynomials in t, highest power first.
-_CUBIC = np.array([[-1, 3, -3, 1], [3, -6, 3, 0], [-3, 0, 3, 0], [1, 4, 1, 0]]) / 6
+_BLOCK = 256  # rows whose places stay in the fastest cache
 
 
 def spread(rows: Rows, grid: Grid, stencil: int) -> Bins:
@@ -77,7 +77,7 @@ def _spread_sorted(rows: Rows, chosen: Integers, grid: Grid, stencil: int) -> It
     run_offsets = strides @ np.indices((stencil,) * (d - 1) + (1,)).reshape(d, -1)
     first = np.array(grid.first) + lead
     last = first + grid.shape - stencil
-    for part in slices(len(chosen), max(1, 2**22 // stencil**d)):
+    for part in slices(len(chosen), max(1, _SORTED_NODES // stencil**d)):
         position = (rows.values[chosen[part]] - grid.origin) * (1 / np.array(grid.cell))
         cell = np.clip(np.floor(position), first, last)
         fractions = np.ascontiguousarray(np.clip(position - cell, 0, 1).T)
@@ -88,6 +88,8 @@ def _spread_sorted(rows: Rows, chosen: Integers, grid: Grid, stencil: int) -> It
         _spread(
             fractions, member * stencil**d, weights, _strides((stencil,) * d), stencil, stencils
         )
+        # Rounding can take a weight at the very end of a spline just below zero.
+        np.maximum(stencils, 0, out=stencils)
         starts = (cells + run_offsets[:, None]).T.ravel()
         yield Bins.add_runs(starts, np.full(len(starts), stencil), stencils)
 
@@ -98,35 +100,22 @@ def _strides(shape: tuple[int, ...]) -> Integers:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _add_cubic(context: Any, nodes: Any, at: Any, scale: Any, t: Any) -> Any:
-    """nodes[at : at + 4] += scale · B(t), as one vector operation, which numba would not find."""
+    """nodes[at : at + 4] += scale · B(t), as one vector operation."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> None:
         array, index, factor, fraction = arguments
-        vector = ir.VectorType(ir.DoubleType(), 4)
-
-        def fourfold(value: Any) -> Any:
-            lanes = ir.Constant(vector, None)
-            for lane in range(4):
-                lanes = builder.insert_element(lanes, value, ir.IntType(32)(lane))
-            return lanes
-
-        def multiply_add(a: Any, b: Any, c: Any) -> Any:
-            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
-
-        spline = vector(_CUBIC[0].tolist())
-        for coefficients in _CUBIC[1:]:
-            spline = multiply_add(spline, fourfold(fraction), vector(coefficients.tolist()))
-        data = context.make_array(signature.args[0])(context, builder, array).data
-        pointer = builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
-        old = builder.load(pointer, align=8, typ=vector)
-        builder.store(multiply_add(spline, fourfold(factor), old), pointer, align=8)
+        data = context.make_array(signature.args[0])(context, code, array).data
+        pointer, weights = cubic.four_at(code, data, index), cubic.weights_at(code, fraction)
+        old = code.load(pointer, align=8, typ=cubic.FOUR)
+        new = cubic.multiply_add(code, weights, cubic.fourfold(code, factor), old)
+        code.store(new, pointer, align=8)
 
     return types.void(nodes, types.int64, types.float64, types.float64), generate
 
 
 @compiled(inline="always")
 def _cubic(t: float, node: int) -> float:
-    return ((_CUBIC[0, node] * t + _CUBIC[1, node]) * t + _CUBIC[2, node]) * t + _CUBIC[3, node]
+    return ((PIECES[0, node] * t + PIECES[1, node]) * t + PIECES[2, node]) * t + PIECES[3, node]
 
 
 @compiled(fastmath={"contract"})

@@ -8,7 +8,7 @@ from dkde.common.density.gridded import GridDensity
 from dkde.common.density.kernels import GAUSSIAN, KERNELS
 from dkde.common.density.levels import level, quantile
 from dkde.common.density.points import PointDensity
-from support.densities import binned, reference_cdf, rows_of
+from support.densities import binned, distribution, reference_cdf, rows_of
 
 SHARES = np.array([1e-6, 0.01, 0.25, 0.5, 0.9, 0.9999])
 
@@ -53,3 +53,11 @@ def test_levels_of_normal_bumps(dimensions, apart, tolerance):
     heights = level(density, shares)
     assert_allclose(stats.chi2(dimensions).cdf(2 * np.log(peak / heights)), shares, atol=tolerance)
     np.testing.assert_array_equal(heights, level(density, shares))
+
+
+@pytest.mark.parametrize("kernel", ["uniform", "epanechnikov"])
+def test_quantiles_from_a_table_stay_within_the_support(kernel):
+    density = PointDensity(np.zeros((1, 1)), np.ones(1), KERNELS[kernel], np.ones(1), 3e-3)
+    x = quantile(density, np.array([1e-9, 1 - 1e-9]))
+    assert np.abs(x).max() <= distribution(kernel).support()[1]
+    assert_allclose(x, distribution(kernel).support(), rtol=1e-3)

@@ -99,3 +99,16 @@ def test_a_density_that_has_tables_can_be_pickled():
     density, rows, _ = make("gaussian", "skewed", 1)
     expected = in_a_crowd(density.pdf, rows)
     assert_allclose(in_a_crowd(pickle.loads(pickle.dumps(density)).pdf, rows), expected)
+
+
+def test_a_small_query_does_not_pay_for_the_finest_table():
+    density, rows, rest = make("epanechnikov", "skewed", 1, count=40, precision=1e-8)
+    points = near(rows, 2000, 0.1)
+    density.pdf(points[:1])
+    tracemalloc.start()
+    try:
+        actual = np.exp(density.logpdf(points))
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
+    assert_allclose(actual, reference_pdf(rows, points, *rest), atol=1e-8)

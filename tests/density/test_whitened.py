@@ -21,7 +21,11 @@ def make(dimensions, form="points", count=40, precision=0.0):
     inner = GridDensity(*nodes, GAUSSIAN, h, precision)
     if form == "points":
         inner = PointDensity(points, nodes[2], GAUSSIAN, h, precision)
-    return Whitened(inner, shear), (shear.undo(points), nodes[2] / count, covariance)
+    return Whitened(inner, shear), (
+        points @ shear.lower.T + shear.centre,
+        nodes[2] / count,
+        covariance,
+    )
 
 
 def expected_pdf(kernels, points, axes=slice(None)):

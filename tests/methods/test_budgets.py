@@ -194,3 +194,30 @@ def test_with_both_the_tolerance_holds_or_the_fit_fails(method, kernel, dimensio
 def test_what_spectral_refuses(rows, options, problem):
     with pytest.raises(dkde.Error, match=problem):
         dkde.fit(rows, method="spectral", **options)
+
+
+@pytest.mark.parametrize("sizes", [(990, 10), (600, 380, 17, 3), (500, 500)])
+def test_sample_sends_every_row_of_every_class_at_c_one(sizes):
+    rows = pd.DataFrame(mixture(1000, 2), columns=["a", "b"])
+    rows["k"] = np.random.default_rng(0).permutation(np.repeat(range(len(sizes)), sizes))
+    shards, options = [rows[:70], rows[70:]], {"method": "sample", "label": "k", "bandwidth": 0.5}
+    model, points = dkde.fit(shards, budget=1, **options), rows[["a", "b"]].to_numpy()
+    assert model.report.payload_bytes == model.report.centralised_bytes
+    np.testing.assert_allclose(model.pdf(points), reference_pdf(points, points, 0.5), rtol=1e-4)
+    assert_within(dkde.fit(shards, budget=0.6, **options), "0.6")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_site_may_weigh_next_to_nothing(method):
+    rows = pd.DataFrame({"x": mixture(400, 1)[:, 0], "w": np.repeat([1, 1e-60], 200)})
+    model = dkde.fit([rows[:200], rows[200:]], method=method, weights="w", budget="4KB", seed=0)
+    expected = reference_pdf(rows.x[:200], rows.x, model.bandwidth)
+    np.testing.assert_allclose(model.pdf(rows.x), expected, atol=1e-3 * expected.max())
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "biweight", "triweight"])
+def test_a_constant_column_holds_the_tolerance_under_a_budget(kernel):
+    options = {"method": "spline", "kernel": kernel, "budget": "16B", "tolerance": 1e-5}
+    model, points = dkde.fit(np.ones(3), bandwidth=1, **options), np.linspace(-3, 5, 401)
+    expected = reference_pdf([1], points, 1, kernel)
+    np.testing.assert_allclose(model.pdf(points), expected, atol=1e-5 * expected.max(), rtol=0)

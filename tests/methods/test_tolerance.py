@@ -106,3 +106,12 @@ def test_an_offset_costs_a_grid_no_precision(options):
     rows = mixture(1000, 1) / 100 + 1e9
     model = dkde.fit(rows, tolerance=1e-6, **options)
     assert errors_of(model, rows, count=30)[0] <= 1e-6
+
+
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_distant_rows_on_the_edges_of_cells_get_no_negative_weight(dimensions):
+    edges = 1e6 * np.arange(1, 40)[:, None] + [-1e-6, -1e-7, -1e-9, 0, 1e-9]
+    rows = np.tile(np.append(0, edges)[:, None], dimensions)
+    model = dkde.fit(rows, method="spline", bandwidth=1, tolerance=0.01)
+    expected = reference_pdf(rows, rows, 1)
+    np.testing.assert_allclose(model.pdf(rows), expected, atol=0.01 * expected.max())

@@ -1,0 +1,42 @@
+"""The cubic B-spline's four weights as one vector, which numba would take one by one.
+
+numba's cache does not notice an edit here: clear it after one.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+# The four pieces as polynomials in t, in columns, from the highest power down.
+PIECES = np.array([[-1, 3, -3, 1], [3, -6, 3, 0], [-3, 0, 3, 0], [1, 4, 1, 0]]) / 6
+
+FOUR = ir.VectorType(ir.DoubleType(), 4)
+LANE = ir.IntType(32)
+FUSED = ["contract"]
+
+
+def weights_at(code: Any, t: Any) -> Any:
+    """The weights of the four nodes around a place that is the fraction t into its cell."""
+    t = fourfold(code, t)
+    value, *rest = (FOUR(row) for row in PIECES.tolist())
+    for row in rest:
+        value = multiply_add(code, value, t, row)
+    return value
+
+
+def multiply_add(code: Any, a: Any, b: Any, c: Any) -> Any:
+    return code.fadd(code.fmul(a, b, flags=FUSED), c, flags=FUSED)
+
+
+def lanes(code: Any, vector: Any, *order: int) -> Any:
+    return code.shuffle_vector(vector, vector, ir.VectorType(LANE, 4)([*order]))
+
+
+def fourfold(code: Any, value: Any) -> Any:
+    return lanes(code, code.insert_element(FOUR(None), value, LANE(0)), 0, 0, 0, 0)
+
+
+def four_at(code: Any, data: Any, index: Any) -> Any:
+    """A pointer to four elements of an array, which are aligned only as one is."""
+    return code.bitcast(code.gep(data, [index]), FOUR.as_pointer())
