@@ -1,13 +1,10 @@
 """Two runs of a whole federation on loopback, with mutual TLS.
 
-python benchmarks/federation.py tree    100 sites in a tree of depth 3, against the same in a star
-python benchmarks/federation.py load    32 clients query for a minute while the model is refitted
+python -m benchmarks.federation tree    100 sites in a tree of depth 3, against the same in a star
+python -m benchmarks.federation load    32 clients query for a minute while the model is refitted
 """
 
-import json
 import multiprocessing
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -21,8 +18,8 @@ import psutil
 
 import dkde
 from dkde.common.rpc.address import Address
-from dkde.common.rpc.authority import Authority
 from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
+from tests.support.cluster import Cluster
 
 COLUMNS = ["x", "y"]
 ROWS = 10_000
@@ -47,7 +44,7 @@ def branch(name, fan_out=FAN_OUT):
     yield name, children
 
 
-def serve(folder, sites):
+def serve(folders, sites):
     """Start a gRPC server in this process for each site, and return their addresses."""
     from dkde.site_node.policy import ReleaseRows, ServedColumns
     from dkde.site_node.server import Site, SiteConfig
@@ -59,8 +56,8 @@ def serve(folder, sites):
     for name, children in sites:
         shard = open_shard(rows_of(name))
         config = SiteConfig(
-            folder / name,
-            Tls.read(folder / name),
+            folders[name],
+            Tls.read(folders[name]),
             Address("127.0.0.1", 0),
             parent=parents.get(name, COORDINATOR),
             children={child: addresses[child] for child in children},
@@ -78,28 +75,15 @@ def processes(count):
 @contextmanager
 def federation(groups):
     """Serve the groups of sites, and a coordinator. Yields its process and how to connect."""
-    with tempfile.TemporaryDirectory() as temporary, processes(len(groups)) as pool:
-        folder = Path(temporary)
-        authority = Authority.create(folder / "ca")
-        sites = [Identity("site", name) for group in groups for name, _ in group]
-        for identity in (COORDINATOR, Identity("analyst", "analyst"), *sites):
-            authority.issue(identity, folder / identity.name)
-        own = str(folder / COORDINATOR.name)
-        command = [sys.executable, "-m", "dkde", "coordinator", "serve", "--listen", "127.0.0.1:0"]
-        for tops in pool.map(serve, [folder] * len(groups), groups):
-            command += [f"--site={name}={address}" for name, address in tops.items()]
-        with (
-            subprocess.Popen(
-                [*command, "--tls", own, "--state", own], stderr=subprocess.PIPE
-            ) as hub,
-            ThreadPoolExecutor(1) as reader,
-        ):
-            try:
-                address = json.loads(hub.stderr.readline())["address"]
-                reader.submit(hub.stderr.read)
-                yield psutil.Process(hub.pid), (address, folder / "analyst")
-            finally:
-                hub.terminate()
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        processes(len(groups)) as pool,
+        Cluster(Path(temporary)) as cluster,
+    ):
+        folders = {name: cluster.tls("site", name) for group in groups for name, _ in group}
+        tops = pool.map(serve, [folders] * len(groups), groups)
+        hub = cluster.coordinator(*(f"{name}={at}" for each in tops for name, at in each.items()))
+        yield psutil.Process(hub.popen.pid), (hub.address, cluster.tls("analyst"))
 
 
 @click.group()

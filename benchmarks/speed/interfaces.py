@@ -1,13 +1,10 @@
 """Files, the network and the command line, each against the least that the job could cost."""
 
-import os
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,24 +15,25 @@ import pyarrow
 
 import dkde
 from dkde.common.arrays import Floats
-from dkde.common.rpc.authority import Authority
-from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
+from dkde.common.rpc.identity import COORDINATOR, Tls
+from tests.support.cluster import Cluster
+from tests.support.data import mixture
 
-from .timing import Result, mixture, race, within
+from .timing import Result, race, within
 
 DKDE = str(Path(sys.executable).with_name("dkde"))
 _CHUNK = 2**20
 
 _ECHO_SERVER = """
 import grpc, sys, pathlib, concurrent.futures
-address, *pems = sys.argv[1:]
-authority, key, certificate = (pathlib.Path(pem).read_bytes() for pem in pems)
+authority, key, certificate = (pathlib.Path(pem).read_bytes() for pem in sys.argv[1:])
 server = grpc.server(concurrent.futures.ThreadPoolExecutor(4))
 server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("echo", {
     "Empty": grpc.unary_unary_rpc_method_handler(lambda request, _: b""),
     "Half": grpc.stream_stream_rpc_method_handler(lambda ps, _: (p[:len(p) // 2] for p in ps)),
 })])
-server.add_secure_port(address, grpc.ssl_server_credentials([(key, certificate)], authority, True))
+credentials = grpc.ssl_server_credentials([(key, certificate)], authority, True)
+print(server.add_secure_port("127.0.0.1:0", credentials), flush=True)
 server.start()
 server.wait_for_termination()
 """
@@ -95,8 +93,8 @@ def ten_sites() -> Iterator[Result]:
 def coordinator() -> Iterator[Result]:
     """Queries through a coordinator's process, with TLS, against a bare gRPC server's."""
     rows = mixture(10**6, 2)
-    with served([rows]) as (fed, options, echo):
-        model = fed.fit(name="m")
+    with served([rows]) as (fed, options, cluster):
+        model, echo = fed.fit(name="m"), _echo_channel(cluster)
         empty = echo.unary_unary("/echo/Empty")
         times = race(partial(fed.pdf, "m", rows[:1]), partial(empty, b""))
         yield within("One point through the coordinator, against an empty call", *times, 2)
@@ -116,55 +114,22 @@ def coordinator() -> Iterator[Result]:
 
 
 @contextmanager
-def served(shards: Sequence[Floats]) -> Iterator[tuple[dkde.Federation, list[str], grpc.Channel]]:
-    """Sites and a coordinator as processes: a client, its options, and a channel to an echo."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        authority = Authority.create(folder / "ca")
-
-        def issue(identity: Identity) -> Path:
-            authority.issue(identity, folder / identity.name)
-            return folder / identity.name
-
-        def start(address: str, *command: object) -> None:
-            process = subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL)
-            stack.enter_context(process)
-            stack.callback(process.terminate)
-            _wait_for(address)
-
-        declared = []
-        for number, rows in enumerate(shards):
-            own, address = issue(Identity("site", f"site{number}")), _free_address()
-            start(
-                address, DKDE, "site", "serve", write_table(rows, own / "rows.parquet"),
-                "--listen", address, "--release", "rows", "--all-columns",
-                "--tls", own, "--state", own,
-            )  # fmt: skip
-            declared += ["--site", f"{own.name}={address}"]
-        hub, address, me = issue(COORDINATOR), _free_address(), issue(Identity("analyst", "me"))
-        options = ["--listen", address, "--tls", hub, "--state", hub, *declared]
-        start(address, DKDE, "coordinator", "serve", *options)
-
-        pems, echo = ("ca.pem", "key.pem", "cert.pem"), _free_address()
-        start(echo, sys.executable, "-c", _ECHO_SERVER, echo, *(hub / pem for pem in pems))
-        credentials = grpc.ssl_channel_credentials(*((me / pem).read_bytes() for pem in pems))
-        names = [("grpc.ssl_target_name_override", Tls.read(me).server_name(COORDINATOR))]
-        yield (
-            stack.enter_context(dkde.connect(address, me)),
-            ["--coordinator", address, "--tls", os.fspath(me)],
-            stack.enter_context(grpc.secure_channel(echo, credentials, names)),
-        )
+def served(shards: Sequence[Floats]) -> Iterator[tuple[dkde.Federation, list[object], Cluster]]:
+    """Sites and a coordinator as processes: a client, and the options of a command that is one."""
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+        paths = [write_table(rows, Path(folder, f"{k}.parquet")) for k, rows in enumerate(shards)]
+        hub = cluster.coordinator(*[cluster.site(path.stem, path) for path in paths])
+        options = ["--coordinator", hub.address, "--tls", cluster.tls("analyst")]
+        yield cluster.connect(), options, cluster
 
 
-def _free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
-
-
-def _wait_for(address: str) -> None:
-    for _ in range(600):
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2]))) == 0:
-                return
-        time.sleep(0.1)
-    raise TimeoutError(f"nothing listens at {address}")
+def _echo_channel(cluster: Cluster) -> grpc.Channel:
+    """To a bare gRPC server in another process, with the coordinator's certificate."""
+    pems, me = ("ca.pem", "key.pem", "cert.pem"), cluster.tls("analyst")
+    command = [sys.executable, "-c", _ECHO_SERVER, *(cluster.tls("coordinator") / p for p in pems)]
+    server = cluster.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+    cluster.callback(server.terminate)
+    credentials = grpc.ssl_channel_credentials(*((me / pem).read_bytes() for pem in pems))
+    names = [("grpc.ssl_target_name_override", Tls.read(me).server_name(COORDINATOR))]
+    address = f"127.0.0.1:{int(server.stdout.readline())}"
+    return cluster.enter_context(grpc.secure_channel(address, credentials, names))

@@ -10,8 +10,9 @@ import pyarrow
 import pyarrow.parquet
 
 import dkde
+from tests.support.data import mixture
 
-from .timing import Result, mixture, race, within
+from .timing import Result, race, within
 
 _PIECE = 10**7
 

@@ -13,9 +13,10 @@ import numpy as np
 import dkde
 from dkde.common.arrays import Floats
 from dkde.common.density.kernels import KERNELS
+from tests.support.data import mixture
 
 from .interfaces import DKDE, run, served, write_table
-from .timing import Job, duration, mixture, seconds
+from .timing import Job, duration, seconds
 
 _POINTS = 1000
 _FEATURES = ("fit", "pdf", "logpdf", "cdf", "sample", "quantile", "level", "given", "cluster")

@@ -19,15 +19,6 @@ class Result:
     met: bool
 
 
-def mixture(count: int, dimensions: int, seed: int = 0) -> Floats:
-    """Draws from five Gaussians."""
-    rng = np.random.default_rng(seed)
-    means = rng.uniform(-4, 4, (5, dimensions))
-    deviations = rng.uniform(0.5, 1.5, (5, dimensions))
-    which = rng.integers(5, size=count)
-    return means[which] + deviations[which] * rng.standard_normal((count, dimensions))
-
-
 def seconds(job: Job) -> float:
     start = time.perf_counter()
     job()

@@ -68,7 +68,9 @@ def test_the_report(at_hub):
         ("west", 400, 0),
     ]
     assert all(0 < s["bytes_up"] - s["payload_bytes"] < 1000 for s in report["sites"])
-    assert report["options"]["selection"]["bounds"] == {"a": {"low": -50, "high": None}}
+    assert report["options"]["selection"]["bounds"] == {
+        "a": {"low": -50, "high": None, "of_times": False}
+    }
     refused = at_hub(*fit)
     assert (refused.exit_code, "--replace" in refused.stderr) == (1, True)
     assert "centralising would cost 4.8 KB" in at_hub(*fit, "--replace").stdout
