@@ -37,8 +37,8 @@ class Mirrors:
         self.kernel, self.bandwidth, self.reach = kernel, float(bandwidth), reach
         self._wall = self.low if math.isfinite(self.low) else self.high
         self._period = 2 * (self.high - self.low)
-        # Each image is x + shift, or x mirrored in the wall + shift, and stands for `weight` such.
-        self._images = [(1, 0.0), (-1, 0.0)] if math.isfinite(self._wall) else [(1, 0.0)]
+        # Each image is x + shift, or x mirrored in a wall + shift, and stands for `weight` such.
+        self._images: list[tuple[float | None, float]] = [(None, 0.0)]
         self.weight = 1
         if math.isfinite(self._period):
             # A Gaussian's sum over steps of 0.75 bandwidths is already its integral.
@@ -47,8 +47,14 @@ class Mirrors:
             stride = self.weight * self._period
             beyond = max(self.low - self._first, self._last - self.high, 0)
             count = int((kernel.reach * self.bandwidth + beyond) / stride) + 1
-            turns = sorted(range(-count, count + 1), key=abs)
-            self._images = [(sign, turn * stride) for turn in turns for sign in (1, -1)]
+            self._images = []
+            for turn in sorted(range(-count, count + 1), key=abs):
+                # Each side mirrors in its own wall, so that a distant one costs it no precision.
+                shift = turn * stride
+                mirrored = (self.high, shift - self._period) if turn > 0 else (self.low, shift)
+                self._images += [(None, shift), mirrored]
+        elif math.isfinite(self._wall):
+            self._images.append((self._wall, 0.0))
 
     def __len__(self) -> int:
         return len(self._images)
@@ -78,15 +84,16 @@ class Mirrors:
     def _reflect(self, x: Floats) -> Iterator[Floats]:
         """x itself, and then its images."""
         yield x
-        for sign, shift in self._images[1:]:
-            yield x + shift if sign > 0 else self._wall + (self._wall - x) + shift
+        for wall, shift in self._images[1:]:
+            yield x + shift if wall is None else wall + (wall - x) + shift
 
     def fold(self, x: Floats) -> Floats:
-        """The places between the walls of which x are images."""
-        beyond = np.abs(x - self._wall)
+        """The places between the walls of which x, which lie outside, are images."""
+        wall = np.where(x < self.low, self.low, self.high)
+        beyond = np.abs(x - wall)
         if math.isfinite(self._period):
             beyond = np.abs(beyond - self._period * np.rint(beyond / self._period))
-        folded = self.low + beyond if math.isfinite(self.low) else self.high - beyond
+        folded = wall + np.copysign(beyond, wall - x)
         return np.clip(folded, self.low, self.high)
 
     def near(self, x: Floats, allowed: Floats) -> Iterator[Terms]:
@@ -105,7 +112,8 @@ class Mirrors:
         top, between = x >= self.high, (self.low < x) & (x < self.high)
         # Places above all the mass count as one. Below an upper wall alone, one is infinite.
         above = np.full(len(x), float(self._wall == self.high < math.inf))
-        for (sign, _), place in zip(self._images, self._reflect(x), strict=True):
+        for (wall, _), place in zip(self._images, self._reflect(x), strict=True):
+            sign = 1 if wall is None else -1
             above += sign * (place > last)
             rows = np.flatnonzero((first < place) & (place <= last) & between)
             yield rows, place[rows], sign * self.weight * factors[rows]

@@ -9,7 +9,7 @@ from dkde.common.density.kernels import GAUSSIAN, KERNELS
 from dkde.common.density.points import PointDensity
 from dkde.common.errors import DataError, LimitError
 from support.densities import assert_draws_follow, binned, distribution, in_a_crowd, mesh
-from support.reference import log_kernel
+from support.reference import log_kernel, reference_pdf
 
 INF = np.inf
 ROWS = np.random.default_rng(0).beta(0.5, 2, (30, 2))
@@ -118,3 +118,16 @@ def test_many_bounded_axes():
     assert density.cdf(np.ones((1, 24))) == pytest.approx(1)
     with pytest.raises(LimitError, match="reflections"):
         reflected_logpdf(density.inner.logpdf, rows, low, high, GAUSSIAN, np.full(24, 0.25))
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_distant_wall_costs_the_near_one_no_precision(kernel, side):
+    rows, points = side * np.array([[0.1], [0.7]]), side * np.linspace(0, 3, 20)[:, None]
+    inner = PointDensity(rows, np.ones(2), KERNELS[kernel], np.ones(1))
+    density = Bounded(inner, *np.sort([[0], [side * 1e20]], axis=0))
+    expected = 2 * reference_pdf(np.concatenate([rows, -rows]), points, 1, kernel)
+    assert_allclose(density.pdf(points), expected, atol=1e-10)
+    assert_allclose(np.exp(density.logpdf(points)), expected, atol=1e-10)
+    assert_allclose(density.probability(np.array([-np.inf]), np.array([np.inf])), 1)
+    assert_draws_follow(density)
