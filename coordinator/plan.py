@@ -112,4 +112,6 @@ def _grid_is_affordable(task: Task) -> bool:
     cell, span = Spline.cell_for_tolerance(task), task.high - task.low
     bulk = np.minimum(span, _BULK_DEVIATIONS * task.bulk_deviation)
     ids, nodes = math.prod((span / cell + 5).tolist()), math.prod((bulk / cell + 4).tolist())
-    return ids < 2**60 and nodes <= min(max(16 * task.rows, 2**24), 2**27)
+    # A kink or a jump needs cells so fine that few rows share one, and then a lattice is smaller.
+    most = max(task.rows, 2**20) if task.kernel.power in (0, 1) else max(16 * task.rows, 2**24)
+    return ids < 2**60 and nodes <= min(most, 2**27)

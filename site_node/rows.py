@@ -17,6 +17,10 @@ from dkde.common.summaries.summary import Rows
 from dkde.site_node.shards.shard import Batch
 
 Mask = NDArray[np.bool_]
+Bits = NDArray[np.uint64]
+
+# Rows whose hashes stay in the fastest cache.
+_BLOCK = 1024
 
 
 def usable_rows(
@@ -61,10 +65,8 @@ def text_seed(text: str) -> int:
 
 def fingerprint(label: str, rows: Rows) -> int:
     """A sum of the rows' hashes, so neither their order nor their files' format changes it."""
-    hashes = np.full(len(rows.values), text_seed(label), np.uint64)
-    for column in (*rows.values.T, *(() if rows.weights is None else (rows.weights,))):
-        _mix(hashes, column.view(np.uint64))
-    return int(hashes.sum())
+    weights = np.empty(0) if rows.weights is None else rows.weights
+    return int(_hash_sum(rows.values.view(np.uint64), weights.view(np.uint64), text_seed(label)))
 
 
 def _require_suitable_intervals(batch: Batch, selection: Selection) -> None:
@@ -126,10 +128,26 @@ def _take(values: Floats, index: Integers) -> Floats:
 
 
 @compiled()
-def _mix(hashes: NDArray[np.uint64], bits: NDArray[np.uint64]) -> None:
-    """SplitMix64's finaliser."""
-    for i in range(len(hashes)):
-        x = (hashes[i] + np.uint64(0x9E3779B97F4A7C15)) ^ bits[i]
-        x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        hashes[i] = x ^ (x >> np.uint64(31))
+def _hash_sum(values: Bits, weights: Bits, seed: int) -> np.uint64:
+    count, d = values.shape
+    hashes, total = np.empty(_BLOCK, np.uint64), np.uint64(0)
+    for start in range(0, count, _BLOCK):
+        size = min(_BLOCK, count - start)
+        hashes[:] = seed
+        for a in range(d):
+            for i in range(size):
+                hashes[i] = _mix(hashes[i], values[np.uint64(start + i), a])
+        for i in range(size if len(weights) else 0):
+            hashes[i] = _mix(hashes[i], weights[np.uint64(start + i)])
+        for i in range(size):
+            total += hashes[i]
+    return total
+
+
+@compiled(inline="always")
+def _mix(state: np.uint64, bits: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser. Models store fingerprints, so this must never change."""
+    x = (state + np.uint64(0x9E3779B97F4A7C15)) ^ bits
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

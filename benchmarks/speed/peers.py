@@ -76,7 +76,8 @@ def exact_sums() -> Iterator[Result]:
     times = race(partial(ours, rows, points), lambda: gaussian_kde(rows.T, "silverman")(points.T))
     yield faster("Exact sums, 2-D, against scipy's gaussian_kde", *times, 20)
     rows, points = np.split(mixture(102_000, 8), [10**5])
-    times = race(partial(ours, rows, points), partial(_matrix_products, rows, points))
+    # BLAS's threads spin for a while after a product, which would take a core from the next job.
+    times = race(partial(ours, rows, points), partial(_matrix_products, rows, points), pause=0.2)
     yield faster("Exact sums, 8-D, against blocked matrix products", *times, 2)
     yield accurate(error(ours(rows, points), _matrix_products(rows, points)), 1e-10)
 

@@ -19,17 +19,19 @@ class Result:
     met: bool
 
 
-def seconds(job: Job) -> float:
+def seconds(job: Job, pause: float = 0.0) -> float:
+    if pause:
+        time.sleep(pause)
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
 
 
-def race(*jobs: Job, patience: float = 3.0) -> list[float]:
+def race(*jobs: Job, patience: float = 3.0, pause: float = 0.0) -> list[float]:
     """Each job's median time when warm. They take turns, so that noise falls on all alike."""
     lap = sum(map(seconds, jobs))
     laps = int(np.clip(patience / lap, 5, 2000))
-    return np.median([list(map(seconds, jobs)) for _ in range(laps)], axis=0).tolist()
+    return np.median([[seconds(job, pause) for job in jobs] for _ in range(laps)], axis=0).tolist()
 
 
 def faster(work: str, ours: float, theirs: float, target: float) -> Result:

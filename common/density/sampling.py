@@ -12,7 +12,7 @@ from dkde.common.threads import parallel_map, slices
 
 # Each task has a generator of its own, so the draws do not depend on the number of cores.
 _TASK_DRAWS = 2**17
-_CACHED_VALUES = 12_000  # drawn and placed while they are in the cache
+_CACHED_VALUES = 2**16  # drawn and placed while they are in the cache
 
 
 class Sampler:

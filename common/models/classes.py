@@ -15,7 +15,7 @@ from dkde.common.errors import DataError, OptionError
 from dkde.common.threads import parallel_map, slices
 
 # Points whose logs, for every class, stay in the cache while they are normalised.
-_BLOCK = 2**15
+_BLOCK = 2**17
 _UNDERFLOW = -700.0
 
 
@@ -49,7 +49,7 @@ class Classes:
         logs = self.log_shares
         if len(logs) > 1:
             point = np.array([list(given.values())])
-            logs = logs + np.concatenate(self.marginal(list(given))._logpdfs(point))
+            logs = logs + self.marginal(list(given))._logpdfs(point)[:, 0]
         present = [label for label, log in zip(self.densities, logs, strict=True) if log > -np.inf]
         if not present:
             raise DataError("the density is zero at the given values")
@@ -59,11 +59,11 @@ class Classes:
     def posterior(self, points: Floats, priors: Mapping[str, float] | None = None) -> Floats:
         """The paper's odds (section 4.2), in log space. Where every density is 0, the priors."""
         log_priors = (self.log_shares if priors is None else self._log_priors(priors))[:, None]
-        logpdfs = self._logpdfs(points)
-        odds = np.empty((len(logpdfs), len(points)))
+        odds = np.empty((len(self.densities), len(points)))
 
-        def normalise(part: slice) -> None:
-            logs = np.add([logpdf[part] for logpdf in logpdfs], log_priors)
+        def fill(part: slice) -> None:
+            logs = self._logpdfs(points[part])
+            logs += log_priors
             top = logs.max(axis=0)
             if (nowhere := top == -np.inf).any():
                 logs[:, nowhere], top[nowhere] = log_priors, log_priors.max()
@@ -72,11 +72,11 @@ class Classes:
             shares = np.exp(np.maximum(logs, _UNDERFLOW)) * (logs > _UNDERFLOW)
             np.divide(shares, shares.sum(axis=0), out=odds[:, part])
 
-        list(parallel_map(normalise, slices(len(points), _BLOCK)))
+        list(parallel_map(fill, slices(len(points), _BLOCK)))
         return odds.T
 
-    def _logpdfs(self, points: Floats) -> list[Floats]:
-        return [density.logpdf(points) for density in self.densities.values()]
+    def _logpdfs(self, points: Floats) -> Floats:
+        return np.array([density.logpdf(points) for density in self.densities.values()])
 
     def _log_priors(self, priors: Mapping[str, float]) -> Floats:
         if priors.keys() != self.densities.keys():

@@ -12,7 +12,7 @@ from dkde.common.errors import DataError
 from dkde.common.summaries.summary import Recipe, Rows, Summary, expect, expect_kind
 
 # Rows whose columns stay in the first-level cache while their products are summed.
-_BLOCK = 512
+_BLOCK = 1024
 # Beyond this a sum of squares could overflow.
 _LARGEST = 1e100
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
@@ -92,28 +92,24 @@ def _measure(values: Floats, shares: Floats) -> tuple[Floats, Floats, Floats, Fl
     """Centre each block on its own mean and merge the blocks as `Moments.merge` does."""
     count, d = values.shape
     mean, scatter, total = np.zeros(d), np.zeros((d, d)), 0.0
-    block, share, gap = np.empty((d, _BLOCK)), np.full(_BLOCK, 1 / count), np.empty(d)
-    middle = np.empty(d)
+    block, share = np.empty((d, _BLOCK)), np.full(_BLOCK, 1 / count)
+    middle, gap = np.empty(d), np.empty(d)
     # An extreme for each place in a block, because one running extreme would not vectorise.
     lows, highs = np.full((d, _BLOCK), _HUGE), np.full((d, _BLOCK), -_HUGE)
     for start in range(0, count, _BLOCK):
         size = min(_BLOCK, count - start)
-        weight = size / count
-        if len(shares):
-            share, weight = shares[start : start + size].copy(), shares[start : start + size].sum()
+        weight = 0.0 if len(shares) else size / count
+        for i in range(size if len(shares) else 0):
+            share[i] = shares[np.uint64(start + i)]
+            weight += share[i]
         for a in range(d):
-            source, column, least, most = (
-                values[start : start + size, a],
-                block[a],
-                lows[a],
-                highs[a],
-            )
             centre = 0.0
             for i in range(size):
-                column[i] = source[i]
+                block[a, i] = values[np.uint64(start + i), a]
             for i in range(size):
-                least[i], most[i] = min(least[i], column[i]), max(most[i], column[i])
-                centre += share[i] * column[i]
+                x = block[a, i]
+                lows[a, i], highs[a, i] = min(lows[a, i], x), max(highs[a, i], x)
+                centre += share[i] * x
             middle[a] = centre / max(weight, _TINY)
             gap[a] = middle[a] - mean[a]
         total += weight
@@ -121,15 +117,9 @@ def _measure(values: Floats, shares: Floats) -> tuple[Floats, Floats, Floats, Fl
         for a in range(d):
             mean[a] += gap[a] * part
             for b in range(a + 1):
-                scatter[a, b] += gap[a] * gap[b] * weight * (1 - part)
-                scatter[a, b] += _product(share[:size], block[a], middle[a], block[b], middle[b])
+                product, x, y = 0.0, middle[a], middle[b]
+                for i in range(size):
+                    product += share[i] * (block[a, i] - x) * (block[b, i] - y)
+                scatter[a, b] += product + gap[a] * gap[b] * weight * (1 - part)
                 scatter[b, a] = scatter[a, b]
     return mean, scatter, lows, highs
-
-
-@compiled(inline="always")
-def _product(shares: Floats, x: Floats, x_mean: float, y: Floats, y_mean: float) -> float:
-    total = 0.0
-    for i in range(len(shares)):
-        total += shares[i] * (x[i] - x_mean) * (y[i] - y_mean)
-    return total

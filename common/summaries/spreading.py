@@ -29,7 +29,7 @@ _WINDOW_NODES = 2**24  # 128 MB
 _SORTED_NODES = 2**22  # of the other rows' stencils, at one time
 # Clearing and scanning this many nodes of a window costs as much as sorting one run.
 _NODES_PER_RUN = 64
-_BLOCK = 256  # rows whose places stay in the fastest cache
+_BLOCK = 512  # rows whose places stay in the fastest cache
 
 
 def spread(rows: Rows, grid: Grid, stencil: int) -> Bins:
@@ -180,31 +180,36 @@ def _fill_window(
     strides = np.ones(d, np.int64)
     for a in range(d - 1, 0, -1):
         strides[a - 1] = strides[a] * shape[a]
+    # On a short axis the stencils of nearby rows overlap, and each addition would wait for the
+    # last. So each cell gets four sums of its own.
+    apart = d == 1 and stencil == CUBIC and CUBIC * len(nodes) < count
+    sums = np.zeros(CUBIC * len(nodes)) if apart else nodes
+    strides[-1] = CUBIC if apart else 1
     fractions, offsets = np.empty((d, _BLOCK)), np.empty(_BLOCK)
     places, block_weights, left = np.empty(_BLOCK, np.int64), np.ones(_BLOCK), 0
     for start in range(0, count, _BLOCK):
         size = min(_BLOCK, count - start)
         offsets[:] = 0
         for a in range(d):
-            source, fraction = values[start : start + size, a], fractions[a]
             zero, scale, low, last = origin[a], 1 / cell[a], first[a], shape[a] - stencil
             stride = float(strides[a])
             for i in range(size):
-                fraction[i] = source[i]
+                fractions[a, i] = values[np.uint64(start + i), a]
             for i in range(size):
-                position = (fraction[i] - zero) * scale
+                position = (fractions[a, i] - zero) * scale
                 whole = np.floor(position)
-                fraction[i] = position - whole
+                fractions[a, i] = position - whole
                 index = whole - low
                 offsets[i] += index * stride if (index >= 0) & (index <= last) else -np.inf
-        marks = outside[start:]
         for i in range(size):
             places[i] = np.int64(max(offsets[i], -1.0))
-            marks[i] = offsets[i] < 0
+            outside[np.uint64(start + i)] = offsets[i] < 0
             left += offsets[i] < 0
         for i in range(size if len(weights) else 0):
             block_weights[i] = weights[start + i]
-        _spread(fractions, places[:size], block_weights, strides, stencil, nodes)
+        _spread(fractions, places[:size], block_weights, strides, stencil, sums)
+    for i in range(CUBIC * (len(nodes) - CUBIC + 1) if apart else 0):
+        nodes[i // CUBIC + i % CUBIC] += sums[i]
     return left
 
 
