@@ -74,6 +74,11 @@ def _named(shards: Any) -> dict[str, Any]:
         shards = list(shards)
     if not isinstance(shards, list | tuple) or not shards or not _is_shard(shards[0]):
         shards = [shards]
+    elif all(map(_is_flat_list, shards)) and len(set(map(len, shards))) == 1:
+        raise DataError(
+            "a list of equally long lists could be one shard's rows, or one shard each; "
+            "pass np.array(rows), or a list of arrays"
+        )
     if all(isinstance(each, str | os.PathLike) for each in shards):
         return site_names(list(map(os.fsdecode, shards)))
     return {f"shard{number}": shard for number, shard in enumerate(shards)}
@@ -85,10 +90,11 @@ def _has_columns(item: Any) -> bool:
 
 
 def _is_shard(item: Any) -> bool:
-    """A list of plain numbers, or of lists of them, is one shard's rows."""
-    if isinstance(item, list | tuple):
-        return not item or isinstance(item[0], list | tuple)
-    return is_table(item) or bool(np.ndim(item))
+    return isinstance(item, list | tuple) or is_table(item) or bool(np.ndim(item))
+
+
+def _is_flat_list(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) > 0 and not _is_shard(item[0])
 
 
 def _shared_columns(shards: Mapping[str, Shard], others: list[str]) -> list[str]:

@@ -115,7 +115,9 @@ class Model:
 
     def level(self, share: Any) -> Any:
         """The density whose contour encloses this share of the mass."""
-        return levels.level(self.density, as_shares(share)).reshape(np.shape(share))[()]
+        shares = as_shares(share)
+        found = np.where(shares < 1, levels.level(self.density, shares), 0.0)
+        return found.reshape(np.shape(share))[()]
 
     def grid(
         self, size: int | Sequence[int] = 256, range: Ranges | None = None

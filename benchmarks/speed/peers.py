@@ -89,10 +89,9 @@ def many_dimensions() -> Iterator[Result]:
         exact = dkde.fit(rows, method="exact").pdf(points[:1000])
         ours = error(dkde.fit(rows).pdf(points)[:1000], exact)
         (time,) = race(lambda rows=rows, points=points: dkde.fit(rows).pdf(points))
-        peers = _peer_times(rows, points, 0.01 * exact.max())
-        best = min(peers, key=peers.__getitem__)
-        yield faster(f"Fit and 10⁴ queries, 10⁶ rows, {d}-D, against {best}", time, peers[best], 5)
-        yield accurate(ours, 1e-2)
+        theirs, best, their_error = min(_peer_times(rows, points, exact))
+        yield faster(f"Fit and 10⁴ queries, 10⁶ rows, {d}-D, against {best}", time, theirs, 5)
+        yield accurate(ours, 1e-2, their_error)
 
 
 def _bandwidth(rows: Floats) -> Floats:
@@ -150,32 +149,33 @@ def _matrix_products(rows: Floats, points: Floats) -> Floats:
     return sums / (len(s) * np.prod(h * np.sqrt(2 * np.pi)))
 
 
-def _peer_times(rows: Floats, points: Floats, allowed: float) -> dict[str, float]:
-    """Each peer answers a share of the queries, and its time for all is extrapolated.
+def _peer_times(rows: Floats, points: Floats, exact: Floats) -> Iterator[tuple[float, str, float]]:
+    """Each peer's time, name and error. It answers a share of the queries, and is extrapolated.
 
-    The trees may err by dkde's whole tolerance, which is more than dkde does.
+    The trees may err by dkde's whole tolerance, which is far more than dkde does.
     """
     h = _bandwidth(rows)
-    scaled, queries, absolute = rows / h, points / h, allowed * h.prod()
-    # mlpack bounds the error of each kernel value before it is normalised.
-    unnormalised = absolute * (2 * np.pi) ** (len(h) / 2)
+    scaled, queries, allowed = rows / h, points / h, 0.01 * exact.max() * h.prod()
+    # mlpack bounds the error of the sum of the kernels, before they are normalised.
+    of_sum = allowed * len(rows) * (2 * np.pi) ** (len(h) / 2)
 
-    def with_scipy(count: int) -> object:
+    def with_scipy(count: int) -> Floats:
         return gaussian_kde(rows.T, "silverman")(points[:count].T)
 
-    def with_sklearn(count: int) -> object:
-        return KernelDensity(atol=absolute).fit(scaled).score_samples(queries[:count])
+    def with_sklearn(count: int) -> Floats:
+        logs = KernelDensity(atol=allowed).fit(scaled).score_samples(queries[:count])
+        return np.exp(logs) / h.prod()
 
-    def with_mlpack(count: int) -> object:
+    def with_mlpack(count: int) -> Floats:
         reference, query = scaled.copy(), queries[:count].copy()
-        return mlpack.kde(reference=reference, query=query, rel_error=0.0, abs_error=unnormalised)
+        found = mlpack.kde(reference=reference, query=query, rel_error=0.0, abs_error=of_sum)
+        return found["predictions"] / h.prod()
 
-    times = {}
     for name, peer, share in (
         ("scipy", with_scipy, 100),
         ("scikit-learn", with_sklearn, 500),
-        ("mlpack", with_mlpack, 2000),
+        ("mlpack", with_mlpack, 5000),
     ):
         fixed, some = seconds(partial(peer, 1)), seconds(partial(peer, share))
-        times[name] = fixed + max(some - fixed, 0) * len(points) / share
-    return times
+        time = fixed + max(some - fixed, 0) * len(points) / share
+        yield time, name, error(peer(100), exact[:100])

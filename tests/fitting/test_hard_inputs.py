@@ -278,3 +278,10 @@ def test_choices_that_match_no_row_are_named():
         dkde.fit(rows, "x", where="x>400")
     with pytest.raises(dkde.Error, match="one value"):
         dkde.fit(rows, "x", where="kind!=a,b")
+
+
+def test_lists_of_lists_are_shards_unless_they_could_be_rows():
+    assert [site.rows for site in dkde.fit([[0, 1, 5], [2, 3]]).report.sites] == [3, 2]
+    assert dkde.fit([[[0, 1], [2, 5]], [[3, 3]]]).columns == ["x0", "x1"]
+    with pytest.raises(dkde.Error, match="one shard's rows, or one shard each"):
+        dkde.fit([[0, 1], [2, 3]])

@@ -58,6 +58,7 @@ def test_samples_follow_the_density(model):
         fit = kstest(column[:2000], lambda x, r=rows, h=h: norm.cdf(x[:, None], r, h).mean(axis=1))
         assert fit.pvalue > 0.001
     assert np.mean(model.pdf(draws) >= model.level(0.9)) == pytest.approx(0.9, abs=0.01)
+    assert model.level(1) == 0
 
 
 def test_quantiles_are_wider_than_the_data():
