@@ -9,17 +9,16 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from dkde.cli.connection import Connection, connection_options
+from dkde.cli.connection import Command, Connection, connection_options
 from dkde.cli.display import note
 from dkde.common.arrays import Floats
 from dkde.common.columns import Kind
 from dkde.common.errors import OptionError
+from dkde.common.models.file import SUFFIX
 from dkde.points import as_points, read_points
 
 if TYPE_CHECKING:
     from dkde.model import Model
-
-Command = Callable[..., None]
 
 
 def listed(texts: str | Iterable[str] | None) -> list[str]:
@@ -74,11 +73,11 @@ class Source:
         return model.marginal(self.marginal) if self.marginal else model
 
     def is_file(self, name: str) -> bool:
-        if not name.endswith(".dkde") and self.connection.address is None:
+        if not name.endswith(SUFFIX) and self.connection.address is None:
             raise OptionError(
                 f"{name!r} is not a .dkde file, so give the --coordinator that has it"
             )
-        return name.endswith(".dkde")
+        return name.endswith(SUFFIX)
 
 
 def source_options(command: Command) -> Command:

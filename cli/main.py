@@ -36,7 +36,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Error as error:
-            note(f"Error: {error}" + (f" ({error.detail})" if error.detail else ""))
+            note(f"Error: {error.with_detail()}")
             ctx.exit(2 if isinstance(error, OptionError) else 1)
         except MemoryError:
             note("Error: out of memory")

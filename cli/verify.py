@@ -30,7 +30,7 @@ def verify(name: str, count: int, seed: int | None, as_json: bool, connection: C
     """
     with connection.open() as federation, progress("summing kernels at the sites"):
         model = Source(connection, [], {}, None).load(name)
-        found = verification.verify(federation, model, count=count, seed=seed)
+        found = federation.verify(model, count=count, seed=seed)
     if as_json:
         print_json(asdict(found))
     else:

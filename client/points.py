@@ -51,7 +51,7 @@ def own_rows() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(f"{error} ({error.detail})") if error.detail else error from None
+        raise error.with_detail() from None
 
 
 def is_table(data: Any) -> bool:

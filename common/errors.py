@@ -12,6 +12,10 @@ class Error(Exception):
         super().__init__(message)
         self.detail = detail
 
+    def with_detail(self) -> "Error":
+        """The same error for the owner of the data, with the detail in its message."""
+        return type(self)(f"{self} ({self.detail})") if self.detail else self
+
 
 class OptionError(Error, ValueError):
     """An option or argument is wrong, whatever the data."""

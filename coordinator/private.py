@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dkde.common.arrays import Floats, Integers
-from dkde.common.density.grid import Grid
+from dkde.common.density.grid import Grid, largest_side
 from dkde.common.errors import OptionError
 from dkde.common.methods.method import Choice
 from dkde.common.models.options import FitOptions
@@ -83,18 +83,13 @@ def _support(grid: Grid, nodes: Integers, rows: int, bandwidth: Floats) -> GridS
 def _side(options: FitOptions) -> int:
     d, budget = len(options.selection.columns), options.budget
     if budget is None:
-        return max(_root(_NODES_1D if d == 1 else _NODES, d), _LEAST_SIDE)
+        return max(largest_side(_NODES_1D if d == 1 else _NODES, d), _LEAST_SIDE)
     if budget.site_bytes is None:
         raise OptionError("with epsilon the rows are not known, so give a budget in bytes: 64KB")
     node = _NODE_BYTES * max(len(declared_classes(options.selection)), 1)
     if budget.site_bytes < (smallest := node * _LEAST_SIDE**d):
         raise OptionError(f"the budget is too small; the smallest that works is {smallest}B")
-    return _root(min(budget.site_bytes // node, MOST_NODES), d)
-
-
-def _root(nodes: int, d: int) -> int:
-    side = round(nodes ** (1 / d))
-    return side - (side**d > nodes)
+    return largest_side(min(budget.site_bytes // node, MOST_NODES), d)
 
 
 def _given(options: FitOptions) -> tuple[float, ...]:

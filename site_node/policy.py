@@ -107,9 +107,7 @@ class Policy:
             return self._answer(request, cancellation)
         except Exception as raised:
             error = public_error(raised)
-            if self.shares_details and error.detail:
-                raise type(error)(f"{error} ({error.detail})") from None
-            raise error from None
+            raise error.with_detail() if self.shares_details else error from None
 
     def _answer(self, request: Request, cancellation: Cancellation) -> Reply:
         question = request.question

@@ -51,3 +51,9 @@ class Grid:
         """Where the nodes with these ids lie, as (m, d)."""
         indices = np.stack(np.unravel_index(ids, self.shape), axis=1)
         return np.add(self.origin, (indices + self.first) * np.array(self.cell))
+
+
+def largest_side(nodes: float, dimensions: int) -> int:
+    """The side of the largest cube of at most this many nodes. A float's root may be just short."""
+    side = round(nodes ** (1 / dimensions))
+    return side - (side**dimensions > nodes)

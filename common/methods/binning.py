@@ -9,7 +9,7 @@ import numpy as np
 
 from dkde.common import limits
 from dkde.common.arrays import Floats
-from dkde.common.density.grid import MAX_IDS, Grid
+from dkde.common.density.grid import MAX_IDS, Grid, largest_side
 from dkde.common.errors import LimitError
 from dkde.common.methods.method import BudgetTooSmall, Choice, Method, Task, tolerance_not_held
 from dkde.common.models.report import BYTES_PER_VALUE
@@ -92,8 +92,7 @@ class Binning(Method):
         """The largest ρ equal parts of each side that fit. The paper rounds up, and overspends."""
         d = task.dimensions
         cls._require_nodes(task, 1)
-        side = round(nodes ** (1 / d))
-        side -= side**d > nodes
+        side = largest_side(nodes, d)
         span, constant = task.high - task.low, task.bandwidth / side
         if task.tolerance is not None:
             constant = np.minimum(constant, cls.cell_for_tolerance(task))
