@@ -56,7 +56,7 @@ class FileShard:
 
     def count_rows(self) -> int:
         if self.only:
-            return sum(len(rows.positions) for rows in self._rows({}, lenient=True))
+            return sum(len(rows.positions) for rows in self._rows({}, lenient=False))
         return sum(file.table.count_rows(self.skip_empty) for file in self._files())
 
     def read(self, selection: Selection, *, lenient: bool = False) -> Iterator[Batch]:

@@ -253,3 +253,9 @@ def test_an_odd_row_after_many_plain_ones(
 def test_times_are_no_weights(table):
     with pytest.raises(DataError, match="cannot be weights"):
         list(table.read(Selection(("x",), weights="day")))
+
+
+def test_a_filtered_shard_counts_the_rows_that_a_fit_reads(tmp_path):
+    content = b'x,site,note\n1,a,"two\nlines"\n2,b,\n3,a,\n'
+    shard = saved(tmp_path, content, only=[Condition("site", "=", "a")])
+    assert shard.count_rows() == 2
