@@ -13,8 +13,6 @@ import abc as _abc_1
 import grpc as _grpc
 
 
-GRPC_GENERATED_VERSION: str
-GRPC_VERSION: str
 
 class CoordinatorStub:
     def __init__(self, channel: _grpc.Channel) -> None: ...

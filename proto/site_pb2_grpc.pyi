@@ -9,8 +9,6 @@ import abc as _abc_1
 import grpc as _grpc
 
 
-GRPC_GENERATED_VERSION: str
-GRPC_VERSION: str
 
 class SiteStub:
     """Served by a site that listens."""
