@@ -26,6 +26,7 @@ from dkde.common.rpc.faults import errors_as_status
 from dkde.common.rpc.identity import COORDINATOR, Tls
 from dkde.common.rpc.server import GRACE_SECONDS, Server, caller_certificate, cancellation_of
 from dkde.common.version import VERSION
+from dkde.coordinator.open_models import OpenModels
 from dkde.coordinator.service import Caller, Service
 from dkde.coordinator.store import Store
 from dkde.proto import coordinator_pb2 as messages
@@ -66,7 +67,7 @@ class Coordinator(CoordinatorServicer):
         self._statuses = Slots(CONCURRENT_STATUSES, "requests for the status")
         # The port comes first, so that starting twice by mistake leaves the models alone.
         self._server = Server(config.listen, tls, len(self._children.dialling))
-        self._store = Store(config.state / "models")
+        self._store = Store(config.state / "models", OpenModels())
         self._service = Service(Group(COORDINATOR.name, self._children.nodes), self._store)
         add_CoordinatorServicer_to_server(self, self._server.grpc)
         add_ParentServicer_to_server(self._children, self._server.grpc)

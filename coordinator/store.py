@@ -1,11 +1,10 @@
-"""The coordinator's models: a file for each, and the latest few held open for queries."""
+"""The coordinator's models: a file for each."""
 
 import os
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from dkde.common.errors import (
@@ -17,36 +16,20 @@ from dkde.common.errors import (
     StorageError,
 )
 from dkde.common.models import file
-from dkde.common.models.fitted import FittedModel
 from dkde.common.models.metadata import ModelMetadata
-from dkde.common.models.requests import Listing, ModelColumns
-from dkde.common.protocol import wire
+from dkde.common.models.requests import Listing
 from dkde.common.storage import make_folder, read_file, write_atomically
+from dkde.coordinator.open_models import OpenModel, OpenModels, Stamp
 
-# Models held open, and the size of their files. The latest stays whatever its size.
-OPEN_MODELS = 16
-OPEN_BYTES = 2**28
 _NAME = re.compile(r"\w[\w.-]{0,59}")
-
-
-@dataclass
-class OpenModel:
-    """A model in memory."""
-
-    fitted: FittedModel
-    columns: bytes  # the encoded `ModelColumns`, which each query must match
-    stamp: tuple[int, int, int]  # the file's size, inode and time, which show a change
-    used: int = 0  # higher for a later use
 
 
 class Store:
     """A folder of models. Threads may share one."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, open_models: OpenModels) -> None:
         self._folder = make_folder(folder)
-        self._open: dict[str, OpenModel] = {}
-        self._uses = 0
-        self._opening = threading.Lock()
+        self._open_models = open_models
         self._claims: set[str] = set()
         self._claiming = threading.Lock()
         for draft in folder.glob(".*.partial"):  # left by a crash
@@ -70,7 +53,7 @@ class Store:
     def save(self, name: str, content: bytes) -> None:
         """Store a model's file, in place of any of that name."""
         write_atomically(Path(self._path(name)), content)
-        self._forget(name)
+        self._open_models.forget(name)
 
     def remove(self, name: str) -> None:
         """Delete a model."""
@@ -78,7 +61,7 @@ class Store:
             self._existing(name).unlink(missing_ok=True)
         except OSError as error:
             raise StorageError(f"cannot remove model {name}: {error.strerror}") from None
-        self._forget(name)
+        self._open_models.forget(name)
 
     def content(self, name: str) -> bytes:
         """A model's file."""
@@ -102,39 +85,13 @@ class Store:
 
     def open(self, name: str) -> OpenModel:
         """The model as its file is now. Whoever holds it keeps it through a refit."""
-        model = self._open.get(name)
-        if model is None or model.stamp != self._stamp(name):
-            model = self._load(name)
-        model.used = self._uses = self._uses + 1
-        return model
-
-    def _load(self, name: str) -> OpenModel:
-        with self._opening:
-            stamp, model = self._stamp(name), self._open.get(name)
-            if model is None or model.stamp != stamp:
-                fitted = file.loads(self.content(name), f"model {name}")
-                columns = wire.encode(ModelColumns(fitted.metadata.columns, fitted.metadata.kinds))
-                self._open.pop(name, None)
-                self._make_room(stamp[0])
-                model = self._open[name] = OpenModel(fitted, columns, stamp)
-            return model
-
-    def _make_room(self, size: int) -> None:
-        for name in sorted(self._open, key=lambda name: self._open[name].used):
-            held = sum(model.stamp[0] for model in self._open.values())
-            if len(self._open) < OPEN_MODELS and held + size <= OPEN_BYTES:
-                return
-            del self._open[name]
-
-    def _forget(self, name: str) -> None:
-        with self._opening:
-            self._open.pop(name, None)
+        return self._open_models.get(name, self._path(name), self._stamp(name))
 
     def _existing(self, name: str) -> Path:
         self._stamp(name)
         return Path(self._path(name))
 
-    def _stamp(self, name: str) -> tuple[int, int, int]:
+    def _stamp(self, name: str) -> Stamp:
         try:
             found = os.stat(self._path(name))  # noqa: PTH116  (a Path costs more than the query)
         except FileNotFoundError:

@@ -11,7 +11,6 @@ from dkde.common import errors, limits
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, Identity
 from dkde.common.rpc.server import check_health
-from dkde.coordinator import store
 from dkde.proto.coordinator_pb2 import Query
 from support.cluster import wait_until
 from support.servers import POINTS, Gate, assert_pools, pooled_pdf, rows_of, write_rows
@@ -132,19 +131,6 @@ def test_each_query_during_refits_is_answered_by_one_model(federation):
             done.set()
     for value in set().union(*(reader.result() for reader in readers)):
         assert np.abs(answers - value).min() < 1e-4
-
-
-def test_the_models_held_open_are_bounded(federation, tmp_path, monkeypatch):
-    federation.fit("x", name="m")
-    content, models = federation.download("m"), store.Store(tmp_path / "models")
-    monkeypatch.setattr(store, "OPEN_BYTES", 2 * len(content))
-    for name in "abc":
-        models.save(name, content)
-    a, b = models.open("a"), models.open("b")
-    assert models.open("a") is a
-    models.open("c")
-    assert models.open("a") is a
-    assert models.open("b") is not b
 
 
 @pytest.mark.parametrize("points", [b"123", np.array([np.nan]).tobytes()])
