@@ -1,0 +1,85 @@
+"""DATA, and the options that say which of its rows and columns a site serves."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dkde.cli.arguments import listed
+from dkde.cli.connection import Command
+from dkde.cli.serving import WORDS, repeated_option
+from dkde.common.errors import OptionError
+from dkde.common.protocol.selection import Condition
+
+if TYPE_CHECKING:
+    from dkde.common.tables.files import FileShard
+    from dkde.common.tables.lenient import Reading
+    from dkde.site_node.policy import ServedColumns
+
+
+@dataclass(frozen=True)
+class SiteData:
+    """The data of a site, as its operator gave it."""
+
+    data: tuple[str, ...]
+    columns: str | None
+    all_columns: bool
+    missing: tuple[str, ...]
+    rename: tuple[str, ...]
+    only: tuple[str, ...]
+    dask: str | None
+
+    def files(self, reading: "Reading | None") -> "FileShard":
+        """The rows, as this machine reads them."""
+        from dkde.common.tables.files import FileShard
+
+        codes: dict[str, list[str]] = {}
+        for column, value in _pairs(self.missing, "COLUMN=VALUE"):
+            codes.setdefault(column, []).append(value)
+        return FileShard(
+            self.data,
+            missing=codes,
+            rename=dict(_pairs(self.rename, "OLD=NEW")),
+            only=list(map(Condition.parse, self.only)),
+            reading=reading,
+        )
+
+    def served(self, files: "FileShard") -> "ServedColumns":
+        """The columns of `files` that may be used."""
+        from dkde.site_node.dask_shard import DaskShard
+        from dkde.site_node.policy import ServedColumns
+
+        if bool(listed(self.columns)) == self.all_columns:
+            raise OptionError("say what may be used with either --columns A,B or --all-columns")
+        shard = DaskShard(files, self.dask) if self.dask else files
+        return ServedColumns(shard, None if self.all_columns else tuple(listed(self.columns)))
+
+
+def data_options(command: Command) -> Command:
+    """Pass the command its `data`."""
+
+    @click.argument("data", nargs=-1, type=WORDS, required=True, envvar="DKDE_SITE_DATA")
+    @click.option("--columns", metavar="A,B", help="The columns that may be used, for any purpose.")
+    @click.option("--all-columns", is_flag=True, help="Serve every column.")
+    @repeated_option("--missing", metavar="COLUMN=VALUE", help="A code for no value.")
+    @repeated_option("--rename", metavar="OLD=NEW", help="Serve a column by another name.")
+    @repeated_option("--only", metavar="CONDITION", help="Serve only rows such as age>=18.")
+    @click.option(
+        "--dask", metavar="ADDRESS", help="Read the files on this Dask scheduler's workers."
+    )
+    @functools.wraps(command)
+    def with_data(**others: Any) -> None:
+        own = {field.name: others.pop(field.name) for field in fields(SiteData)}
+        command(data=SiteData(**own), **others)
+
+    return with_data
+
+
+def _pairs(texts: Iterable[str], form: str) -> Iterable[tuple[str, str]]:
+    for text in texts:
+        left, _, right = text.partition("=")
+        if not (left and right):
+            raise OptionError(f"{text!r} is not {form}")
+        yield left, right
