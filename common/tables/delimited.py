@@ -17,6 +17,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TextIO
 
 import duckdb
@@ -91,10 +92,18 @@ if hasattr(os, "register_at_fork"):
 class DelimitedTable(TableFile):
     """A delimited text file. Opening it reads the first lines, to find the layout.
 
-    Given the number of the `header_line`, it reads no line below that.
+    Given the number of the `header_line`, it reads no line below that. Given a `length`, it reads
+    the file as if it ended after that many bytes.
     """
 
-    def __init__(self, path: Path, gzipped: bool, header_line: int | None = None) -> None:
+    def __init__(
+        self, path: Path, gzipped: bool, header_line: int | None = None, length: int | None = None
+    ) -> None:
+        if length is not None and length < path.stat().st_size:
+            self._folder = TemporaryDirectory()
+            with path.open("rb") as file:
+                path = Path(self._folder.name, path.name)
+                path.write_bytes(file.read(length))
         self._path = path
         self._gzipped = gzipped
         lines = self._first_lines(header_line or _SAMPLE_LINES)
