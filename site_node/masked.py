@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dkde.common.audit import AuditLog
 from dkde.common.errors import CancelledError, RefusedError, StorageError, UnreachableError
 from dkde.common.privacy.declared import require_declared
 from dkde.common.privacy.integer_moments import SumIntegerMoments
@@ -21,7 +22,6 @@ from dkde.common.protocol.tallies import TallyColumns
 from dkde.common.summaries.summary import Aggregator, Rows, Summary
 from dkde.common.tables.reader import position_of
 from dkde.common.tables.shard import Shard
-from dkde.site_node.audit import AuditLog
 from dkde.site_node.census import Census
 from dkde.site_node.scan import scan_with_census
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dkde.common import limits
+from dkde.common.audit import AuditLog
 from dkde.common.errors import Error, RefusedError
 from dkde.common.limits import Slots
 from dkde.common.protocol import wire
@@ -14,7 +15,6 @@ from dkde.common.rpc.chunks import join, require_size, stream_result
 from dkde.common.rpc.faults import public_error
 from dkde.common.rpc.logs import log
 from dkde.proto.site_pb2 import Chunk
-from dkde.site_node.audit import AuditLog
 
 
 class Responder:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import grpc
 
+from dkde.common.audit import AUDIT_FILE, AuditLog
 from dkde.common.errors import OptionError, RefusedError
 from dkde.common.protocol.group import Group
 from dkde.common.protocol.node import Node
@@ -21,7 +22,6 @@ from dkde.common.storage import make_folder
 from dkde.common.version import VERSION
 from dkde.proto import site_pb2_grpc as stubs
 from dkde.proto.site_pb2 import Chunk
-from dkde.site_node.audit import AUDIT_FILE, AuditLog
 from dkde.site_node.dialler import Dialler
 from dkde.site_node.policy import Policy, ServedColumns
 from dkde.site_node.responder import Responder

@@ -129,10 +129,10 @@ class Release:
 
     def node(self, name: str, columns: "ServedColumns", state: Path) -> "Node":
         """The node that answers for a shard at this level."""
+        from dkde.common.audit import AUDIT_FILE, AuditLog
         from dkde.common.privacy.masks import Member
         from dkde.common.privacy.noise import DEFAULT_DELTA
         from dkde.common.privacy.roster import Roster, read_key
-        from dkde.site_node.audit import AUDIT_FILE, AuditLog
         from dkde.site_node.ledger import Ledger
         from dkde.site_node.masked import MIN_ROWS, ReleaseMasked
         from dkde.site_node.private import ReleasePrivate

@@ -1,4 +1,4 @@
-"""The audit log: one JSON line for each request, on disk before anything leaves."""
+"""A server's audit log: one JSON line for each event, on disk before anything leaves."""
 
 import dataclasses
 import json
@@ -17,10 +17,10 @@ AUDIT_FILE = "audit.jsonl"
 
 
 class AuditLog:
-    """A file of JSON lines, to which many threads may append."""
+    """A file of JSON lines, to which many threads may append. Errors call its server `keeper`."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, keeper: str = "it") -> None:
+        self._path, self._keeper = path, keeper
         self._lock = threading.Lock()
 
     def append(self, event: str, **fields: object) -> None:
@@ -31,14 +31,15 @@ class AuditLog:
             # Opened each time, so that the operator can rotate it.
             with self._lock, self._path.open("a+b") as file:
                 # A full disk may have cut the last line short.
-                if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                file.seek(max(file.tell() - 1, 0))
+                if file.read(1) not in (b"", b"\n"):
                     file.write(b"\n")
                 file.write(line)
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            problem = f"it cannot write its audit log ({error.strerror}), so nothing may leave"
-            raise StorageError(problem, str(self._path)) from None
+            problem = f"{self._keeper} cannot write its audit log ({error.strerror})"
+            raise StorageError(f"{problem}, so nothing may leave", str(self._path)) from None
 
 
 def _plain(value: object) -> object:
