@@ -53,7 +53,10 @@ class Sources:
     def scattered(cls, points: Floats, weights: Floats) -> "Sources":
         """Sources at (n, d) points, each with levels of its own."""
         codes = np.broadcast_to(np.arange(len(points)), points.shape[::-1])
-        return cls(list(np.ascontiguousarray(points.T)), codes, weights)
+        columns = np.ascontiguousarray(points.T)
+        sources = cls(list(columns), codes, weights)
+        vars(sources)["columns"] = columns  # which saves the copy that the property would make
+        return sources
 
     @cached_property
     def columns(self) -> Floats:

@@ -1,7 +1,6 @@
-"""Sums of kernels over weighted points, block by block, in loops that vectorise.
+"""Sums of kernels over weighted points, block by block.
 
 Every difference is taken before it is scaled, so neither an offset nor an outlier costs precision.
-Gaussian terms are handled as costs, −log₂ of the term, which cannot underflow.
 """
 
 import math
@@ -11,28 +10,28 @@ from functools import cached_property
 import numpy as np
 
 from dkde.common.arrays import Floats, Integers
-from dkde.common.compiled import REORDER, compiled
 from dkde.common.density import cdf_sums
 from dkde.common.density.cdf_sums import Leaves
 from dkde.common.density.density import Flags, frozen
 from dkde.common.density.kernels import Kernel
+from dkde.common.density.matrix_sums import MatrixSums
+from dkde.common.density.pdf_sums import TILE, compact_sums, gaussian_sums
 from dkde.common.density.sources import Sources
+from dkde.common.density.splines import filled
 from dkde.common.threads import parallel_map, slices
 
 # The share of a sum that may be left out of an exact one.
 _EXACT = 1e-13
 # Below this many queries, sorting the sources costs more than it saves.
 _WORTH_SORTING = 500
+# From here on, boxes prune too little to beat matrix products.
+_MANY_COLUMNS = 8
 # The most that `logpdf` leaves out, so that it stays within 0.01 of a table's answer.
 _LOG_PRECISION = 3.5e-3
 
 _LANES = 32  # what one turn of a vectorised loop takes
-_TILE = 32  # queries that visit a block while it is in the cache
 _TASK_PAIRS = 2**23  # a few milliseconds, which are worth a thread
 _ROUGH_REACH = 5.0  # a Gaussian has 3e-7 of its mass beyond
-# 2ˣ between −½ and ½: the polynomial through Chebyshev's nodes, highest power first.
-_NODES = np.cos(np.pi * np.arange(1, 18, 2) / 18) / 2
-_POWERS = tuple(np.linalg.solve(np.vander(_NODES), 2**_NODES).tolist())
 
 
 def log_kernel_sums(
@@ -43,8 +42,7 @@ def log_kernel_sums(
         weights = np.ones(len(sources))
     if not weights.any():
         return np.full(len(points), -np.inf)
-    blocks = KdLeaves(sources.T, weights, kernel, bandwidth, sort=len(points) >= _WORTH_SORTING)
-    return blocks.log_sums(points)
+    return DirectSums(Sources.scattered(sources, weights), kernel, bandwidth, 0.0).logpdf(points)
 
 
 class DirectSums:
@@ -67,18 +65,30 @@ class DirectSums:
         if self._signed:
             above, below = (np.exp(leaves.log_sums(points)) for leaves in self._by_sign)
             return np.maximum(above - below, 0)
-        return np.exp(self._leaves(len(points)).log_sums(points, self._precision))
+        return np.exp(self._log_sums(points, self._precision))
 
     @np.errstate(divide="ignore")
     def logpdf(self, points: Floats) -> Floats:
         """Its logarithm, which for positive Gaussians does not underflow."""
         if self._signed:
             return np.log(self.pdf(points))
-        return self._leaves(len(points)).log_sums(points, min(self._precision, _LOG_PRECISION))
+        return self._log_sums(points, min(self._precision, _LOG_PRECISION))
 
     def cdf(self, points: Floats) -> Floats:
         """The integral of the sum up to each point."""
         return self._leaves(len(points)).cdf(points, self._precision)
+
+    def _log_sums(self, points: Floats, precision: float) -> Floats:
+        def by_leaves(points: Floats) -> Floats:
+            return self._leaves(len(points)).log_sums(points, precision)
+
+        if not self._kernel.is_gaussian or len(self._bandwidth) < _MANY_COLUMNS:
+            return by_leaves(points)
+        return filled(self._matrix.log_sums(points, precision), points, by_leaves)
+
+    @cached_property
+    def _matrix(self) -> MatrixSums:
+        return MatrixSums(self._sources.columns, self._sources.weights, self._bandwidth)
 
     def _leaves(self, queries: int) -> "KdLeaves":
         self._asked += queries
@@ -136,11 +146,11 @@ class KdLeaves:
             out, work = np.zeros(len(points)), _aligned(self._columns.shape[2:])
             if kernel.is_gaussian:
                 scale = math.sqrt(0.5 / math.log(2)) / self._bandwidth
-                _gaussian_sums(self._costs, scale, max(precision, _EXACT), points, work, out)
+                gaussian_sums(self._costs, scale, max(precision, _EXACT), points, work, out)
                 return out
             assert kernel.power is not None
             scale = 1 / (kernel.radius * self._bandwidth)
-            _compact_sums(self._leaves, scale, kernel.power, points, work, out)
+            compact_sums(self._leaves, scale, kernel.power, points, work, out)
             with np.errstate(divide="ignore"):
                 return np.log(out)
 
@@ -163,13 +173,13 @@ class KdLeaves:
         return self._in_tasks(sums, points) * self._unit
 
     def _in_tasks(self, function: Callable[[Floats], Floats], points: Floats) -> Floats:
-        size = _TILE * max(1, _TASK_PAIRS // (_TILE * self._columns[0].size), len(points) // 1024)
+        size = TILE * max(1, _TASK_PAIRS // (TILE * self._columns[0].size), len(points) // 1024)
         if len(points) <= size:
             return function(frozen(points))
         order = np.arange(len(points))
         if self._columns.size > 2**18:
             # The sources outgrow the cache, so the queries of a tile should want the same blocks.
-            depth = int(math.log2(len(points) / _TILE)) + 1
+            depth = int(math.log2(len(points) / TILE)) + 1
             columns = _cycled(points.T, math.ceil(len(points) / 2**depth) * 2**depth)
             order = _neighbours_together(columns, self._bandwidth, depth)
             order = order[order < len(points)]
@@ -203,135 +213,3 @@ def _neighbours_together(columns: Floats, bandwidth: Floats, depth: int) -> Inte
         halves += np.arange(0, count, size)[:, None]
         order = order.take(halves.ravel())
     return order
-
-
-@compiled(fastmath={"contract"})
-def _exp2(x: float) -> float:
-    """2ˣ for x < 1024, to 1e-12. The library's would stop a loop from vectorising."""
-    x = x if x > -1000.0 else -1000.0
-    whole, value = np.rint(x), _POWERS[0]
-    for coefficient in _POWERS[1:]:
-        value = value * (x - whole) + coefficient
-    # Adding 2⁵² leaves a whole number in the lowest bits, from where it shifts into the exponent.
-    bits = np.float64(whole + (2.0**52 + 1023)).view(np.int64)
-    return value * np.int64(bits << 52).view(np.float64)
-
-
-@compiled(fastmath=REORDER)
-def _block_sum(
-    columns: Floats, costs: Floats, block: int, scale: Floats, x: Floats, q: int, work: Floats
-) -> tuple[float, float]:
-    """The least cost in a block, and the sum of its terms as a multiple of that term."""
-    dimensions, _, size = columns.shape
-    odd = dimensions % 2
-    if odd:
-        x0, s0 = x[q, 0], scale[0]
-        for i in range(size):
-            work[i] = costs[block, i] + ((x0 - columns[0, block, i]) * s0) ** 2
-    for a in range(odd, dimensions, 2):
-        x0, s0, x1, s1 = x[q, a], scale[a], x[q, a + 1], scale[a + 1]
-        for i in range(size):
-            u, v = (x0 - columns[a, block, i]) * s0, (x1 - columns[a + 1, block, i]) * s1
-            work[i] = (work[i] if a > 0 else costs[block, i]) + u * u + v * v
-    # Floats that are not negative sort as their bits do, and a minimum of integers vectorises.
-    bits = np.float64(np.inf).view(np.int64)
-    for i in range(size):
-        other = np.float64(work[i]).view(np.int64)
-        bits = other if other < bits else bits
-    least = np.int64(bits).view(np.float64)
-    total = 0.0
-    for i in range(size):
-        total += _exp2(least - work[i])
-    return least, total
-
-
-@compiled(fastmath=REORDER)
-def _last_cost(bounds: Floats, allowed: float) -> float:
-    """A cost such that the terms which cost more add up to less than one that costs `allowed`."""
-    for extra in range(3, 40, 3):
-        rest = 0.0
-        for b in range(len(bounds)):
-            rest += _exp2(allowed - bounds[b] if bounds[b] > allowed + extra else -np.inf)
-        if rest <= 1:
-            return allowed + extra
-    return allowed + 40
-
-
-@compiled(fastmath={"contract"})
-def _gaussian_sums(
-    leaves: Leaves, scale: Floats, share: float, points: Floats, work: Floats, out: Floats
-) -> None:
-    """Sum the nearest blocks, then as many more as keep the rest below `share` of that sum."""
-    columns, costs, block_costs, low, high = leaves
-    dimensions, blocks, _ = columns.shape
-    bounds = np.empty((_TILE, blocks))
-    least, total, done, wanted = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
-    for first in range(0, len(points), _TILE):
-        tile = min(_TILE, len(points) - first)
-        for q in range(tile):
-            for b in range(blocks):
-                bounds[q, b] = block_costs[b]
-            for a in range(dimensions):
-                x, s = points[first + q, a], scale[a]
-                for b in range(blocks):
-                    below, above = low[a, b] - x, x - high[a, b]
-                    gap = below if below > above else above
-                    bounds[q, b] += (gap * s) ** 2 if gap > 0 else 0.0
-            nearest = 1e308
-            for b in range(blocks):
-                nearest = bounds[q, b] if bounds[q, b] < nearest else nearest
-            least[q], total[q], done[q], wanted[q] = 1e308, 0.0, -np.inf, nearest + 1
-        for sweep in range(2):
-            for b in range(blocks):
-                for q in range(tile):
-                    if done[q] < bounds[q, b] <= wanted[q]:
-                        cost, terms = _block_sum(columns, costs, b, scale, points, first + q, work)
-                        if cost < least[q]:
-                            total[q], least[q] = total[q] * _exp2(cost - least[q]) + terms, cost
-                        elif cost < np.inf:
-                            total[q] += terms * _exp2(least[q] - cost)
-            for q in range(tile):
-                log2_sum = math.log2(total[q]) - least[q]
-                out[first + q] = log2_sum * math.log(2)
-                if sweep == 0:
-                    done[q] = wanted[q]
-                    wanted[q] = _last_cost(bounds[q], -log2_sum - math.log2(share))
-
-
-@compiled(fastmath=REORDER)
-def _compact_sums(
-    leaves: Leaves, scale: Floats, power: int, points: Floats, work: Floats, out: Floats
-) -> None:
-    """Add to `out` each point's Σ w Π (1 − u²)^power, from the blocks within its reach."""
-    columns, weights, _, low, high = leaves
-    dimensions, blocks, size = columns.shape
-    near = np.empty((_TILE, blocks), np.bool_)
-    for first in range(0, len(points), _TILE):
-        tile = min(_TILE, len(points) - first)
-        for q in range(tile):
-            for b in range(blocks):
-                near[q, b] = True
-            for a in range(dimensions):
-                x, s = points[first + q, a], scale[a]
-                for b in range(blocks):
-                    near[q, b] &= ((low[a, b] - x) * s < 1) & ((x - high[a, b]) * s < 1)
-        for b in range(blocks):
-            for q in range(tile):
-                if not near[q, b]:
-                    continue
-                for a in range(dimensions):
-                    x, s = points[first + q, a], scale[a]
-                    for i in range(size):
-                        height = 1 - ((x - columns[a, b, i]) * s) ** 2
-                        work[i] = (work[i] if a > 0 else 1.0) * (height if height > 0 else 0.0)
-                total = 0.0
-                if power > 3:
-                    for i in range(size):
-                        total += weights[b, i] * work[i] ** power
-                else:
-                    # The same, with the factors written out so that the loop vectorises.
-                    for i in range(size):
-                        term = work[i] if power > 0 else np.float64(work[i] > 0)
-                        term *= (work[i] if power > 1 else 1.0) * (work[i] if power > 2 else 1.0)
-                        total += weights[b, i] * term
-                out[first + q] += total

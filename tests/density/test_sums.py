@@ -3,9 +3,12 @@ import sys
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 from dkde.common.density.kernels import GAUSSIAN, KERNELS
-from dkde.common.density.sums import log_kernel_sums
+from dkde.common.density.matrix_sums import MatrixSums
+from dkde.common.density.sources import Sources
+from dkde.common.density.sums import DirectSums, log_kernel_sums
 from support.densities import distribution, near, rows_of
 from support.reference import reference_logpdf
 
@@ -86,3 +89,33 @@ def test_heavy_libraries_are_imported_only_when_needed(modules, heavy):
     imports = ", ".join(f"dkde.common.{name}" for name in modules.split())
     code = f"import sys, {imports}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("precision", [0, 1e-5, 3.5e-3])
+@pytest.mark.parametrize(
+    ("kind", "dimensions", "width"),
+    [
+        ("skewed", 16, 0.5),
+        ("offset", 9, 0.3),
+        ("outlier", 32, 1.0),
+        ("heavy", 12, 0.05),
+        ("rounded", 64, 1e-3),
+        ("skewed", 1024, 0.4),
+    ],
+)
+def test_many_columns_hold_their_precision(kind, dimensions, width, precision):
+    rows, h = rows_of(kind, 700, dimensions), np.full(dimensions, width)
+    rows[-1, 0], weights = 1e30, np.random.default_rng(0).lognormal(0, 8, len(rows))
+    points = np.concatenate([near(rows, 20, width), near(rows, 5, 300), rows[-2:]])
+    expected = reference_logpdf(rows, points, h, "gaussian", weights) + np.log(weights.sum())
+    actual = DirectSums(Sources.scattered(rows, weights), GAUSSIAN, h, precision).logpdf(points)
+    np.testing.assert_allclose(actual, expected, rtol=1e-13, atol=max(precision, 1e-10))
+
+
+def test_matrix_products_answer_usual_points_and_leave_blas_as_it_was():
+    rows, h = np.random.default_rng(0).normal(size=(3000, 16)), np.full(16, 0.5)
+    rows = rows[np.argsort(rows[:, 0])]
+    points, before = near(rows, 900, 0.5), threadpool_info()
+    actual = MatrixSums(rows.T, np.ones(len(rows)), h).log_sums(points, 1e-3) - np.log(len(rows))
+    np.testing.assert_allclose(actual[::9], reference_logpdf(rows, points[::9], h), atol=1e-4)
+    assert threadpool_info() == before
