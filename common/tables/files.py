@@ -1,9 +1,7 @@
-"""A shard that is kept in files."""
+"""A shard that is kept in files or in a database."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 
@@ -14,24 +12,23 @@ from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Condition, Selection
 from dkde.common.tables.column import Column, Text
 from dkde.common.tables.lenient import LenientReader, Reading
-from dkde.common.tables.paths import find_files, open_table
+from dkde.common.tables.locations import open_source
 from dkde.common.tables.reader import RawRows, Reader, compare_names, position_of
 from dkde.common.tables.shard import BATCH_VALUES
+from dkde.common.tables.source import Source, Table
 from dkde.common.tables.table import RawShard, Scan, TableFile, Use
 
 
 @dataclass(frozen=True)
-class _File:
-    path: Path
-    table: TableFile
-    names: list[str]  # as served: those of the table, then those of `constants`
-    constants: list[str]  # from folders named like year=2013
+class _Served:
+    table: Table
+    names: list[str]  # as served: those of its rows, then those of its constants
     markers: Mapping[int, Sequence[str]]  # the operator's spellings of a missing value
 
 
 @dataclass(frozen=True)
 class FileShard(RawShard):
-    """The rows of files, folders and globs, which are listed and opened anew for every read.
+    """The rows of a source, or of the source that some paths stand for.
 
     `missing` gives further values that mean "missing" in a column, and `rename` the name under
     which a file's column is served. Rows that fail a condition of `only` are not part of the
@@ -39,16 +36,24 @@ class FileShard(RawShard):
     what a lenient read may not learn from the rows.
     """
 
-    paths: Sequence[str]
+    paths: Sequence[str] | Source
     missing: Mapping[str, Sequence[str]] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)
     only: Sequence[Condition] = ()
     skip_empty: bool = False
     reading: Reading | None = None
-    _folder: Path = field(default_factory=Path.cwd, repr=False)
     _is_part: bool = field(default=False, repr=False)
 
     may_change = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.paths, Source):
+            object.__setattr__(self, "paths", open_source(self.paths))
+
+    @property
+    def source(self) -> Source:
+        assert isinstance(self.paths, Source)
+        return self.paths
 
     def columns(self) -> tuple[str, ...]:
         """The columns that every file has, as the first spells them."""
@@ -62,16 +67,16 @@ class FileShard(RawShard):
 
     def tables(self) -> list[TableFile]:
         """The files, opened."""
-        return [file.table for file in self._files()]
+        return [file.table.rows for file in self._files()]
 
     def count_rows(self) -> int:
         if self.only:
             return sum(len(rows.positions) for rows in self.raw_rows({}, lenient=False))
-        return sum(file.table.count_rows(self.skip_empty) for file in self._files())
+        return sum(file.table.rows.count_rows(self.skip_empty) for file in self._files())
 
     def parts(self) -> list["FileShard"]:
         """A shard for each file. Together, in order, they give this shard's batches."""
-        return [replace(self, paths=[str(file.path)], _is_part=True) for file in self._files()]
+        return [replace(self, paths=part, _is_part=True) for part in self.source.split()]
 
     def distinct(self, column: str) -> tuple[str, ...]:
         """A column's values in sorted order. Each picks out its rows as `=` in `only`."""
@@ -92,25 +97,25 @@ class FileShard(RawShard):
         first = Selection(tuple(uses)[:1])
         reader = LenientReader(first, self.text_columns) if lenient else Reader(first)
         for file in self._files():
-            positions = {name: position_of(name, file.names, str(file.path)) for name in uses}
-            width = len(file.table.names)
+            positions = {name: position_of(name, file.names, file.table.place) for name in uses}
+            width = len(file.table.rows.names)
             stored = {name: (at, uses[name]) for name, at in positions.items() if at < width}
             scan = Scan(stored, BATCH_VALUES // len(uses), lenient, self.skip_empty)
-            for rows in file.table.scan(scan):
+            for rows in file.table.rows.scan(scan):
                 columns = _complete(file, positions, rows)
                 if lenient:
-                    columns = (self.reading or Reading()).marked(columns, file.table.usual_mark)
+                    columns = (self.reading or Reading()).marked(
+                        columns, file.table.rows.usual_mark
+                    )
                 rows = replace(rows, columns=columns)
                 for condition in self.only:
                     rows = rows.keep(_meets(reader, rows, condition))
                 yield rows
 
-    def _files(self) -> Iterator[_File]:
+    def _files(self) -> Iterator[_Served]:
         unmatched = {*self.rename, *self.missing}
-        for path in find_files(self.paths, self._folder):
-            table = open_table(path, self.reading.header_line if self.reading else None)
-            constants = _folder_columns(path, table.names)
-            own = [*table.names, *constants]
+        for table in self.source.tables(self.reading.header_line if self.reading else None):
+            own = [*table.rows.names, *table.constants]
             served = {find_column(old, own): new for old, new in self.rename.items()}
             names = [served.get(name, name) for name in own]
             unmatched -= {old for old in self.rename if find_column(old, own)}
@@ -120,7 +125,7 @@ class FileShard(RawShard):
                 if found := find_column(name, among):
                     markers[among.index(found)] = values
                     unmatched.discard(name)
-            yield _File(path, table, names, list(constants.values()), markers)
+            yield _Served(table, names, markers)
         if unmatched and not self._is_part:
             raise DataError(
                 "--missing or --rename names a column that no file has",
@@ -128,24 +133,12 @@ class FileShard(RawShard):
             )
 
 
-def _folder_columns(path: Path, names: Sequence[str]) -> dict[str, str]:
-    """The columns that a partitioned data set keeps only in the names of its folders."""
-    columns = {}
-    for folder in path.parents:
-        name, _, value = unquote(folder.name).partition("=")
-        if not (name and value):
-            break
-        if column_key(name) not in map(column_key, names):
-            columns[name] = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
-    return dict(reversed(columns.items()))
-
-
-def _complete(file: _File, positions: Mapping[str, int], rows: RawRows) -> dict[str, Column]:
+def _complete(file: _Served, positions: Mapping[str, int], rows: RawRows) -> dict[str, Column]:
     """Add the folders' columns, and apply the operator's missing values."""
     columns = dict(rows.columns)
     for name, position in positions.items():
         if name not in columns:
-            value = file.constants[position - len(file.table.names)]
+            value = list(file.table.constants.values())[position - len(file.table.rows.names)]
             columns[name] = Text(np.zeros(len(rows.positions), np.int64), [value, ""])
         if position in file.markers:
             columns[name] = columns[name].without(file.markers[position])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +9,7 @@ import pyarrow.parquet as pq
 from dkde.common.errors import DataError
 from dkde.common.tables.arrow import from_arrow
 from dkde.common.tables.reader import RawRows
-from dkde.common.tables.table import Scan, TableFile
+from dkde.common.tables.table import File, Scan, TableFile
 
 # Without a buffer, Arrow holds a whole row group in memory, however large.
 _BUFFER_BYTES = 2**20
@@ -19,8 +18,8 @@ _BUFFER_BYTES = 2**20
 class ParquetTable(TableFile):
     """A Parquet file. Opening it reads only the schema."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, stored: File) -> None:
+        self._path = stored.path
         with self._open() as file:
             # pandas saves the numbers of its rows under such a name.
             names = file.schema_arrow.names

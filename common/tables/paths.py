@@ -2,57 +2,40 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from dkde.common.errors import DataError, OptionError
-from dkde.common.tables.table import TableFile
+from dkde.common.tables.formats import SUFFIXES
 
-# The files to take from a folder. Those on the second line are taken only to be refused, so that
-# their rows are not silently left out.
-_TABLE_SUFFIXES = {
-    *(".csv", ".tsv", ".tab", ".txt", ".gz", ".parquet", ".parq", ".pq"),
-    *(".xlsx", ".xls", ".ods", ".zip", ".zst", ".bz2", ".xz"),
-}
 # Hidden files, the markers and unfinished parts of Spark, the locks of Excel, and notes.
 _NOT_DATA = (".", "_", "~$", "readme", "license")
-_ZIP, _OLD_OFFICE, _GZIP, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1"
 
 
-def find_files(paths: Sequence[str], folder: Path) -> list[Path]:
-    """The files in the order given, each once. Relative paths start at `folder`."""
-    files: dict[Path, Path] = {}
-    for path in paths:
-        try:
-            found = list(_expand(os.path.expanduser(path), folder))  # noqa: PTH111
-        except OSError as error:
-            raise _unreadable(error) from None
+def find_files(paths: Sequence[str], folder: Path) -> list[tuple[Path, str | None]]:
+    """The files in the order given, each once, with what follows a #."""
+    files: dict[tuple[Path, str | None], tuple[Path, str | None]] = {}
+    for given in paths:
+        path, part = split_part(os.path.expanduser(given), folder)  # noqa: PTH111
+        with readable():
+            found = list(_expand(path, folder))
         if not found:
-            raise DataError("no CSV, TSV or Parquet file is at the path given", path)
+            raise DataError("no table is at the path given", path)
         for file in found:
-            files.setdefault(file.resolve(), file)
+            files.setdefault((file.resolve(), part), (file, part))
     return list(files.values())
 
 
-def open_table(path: Path, header_line: int | None = None) -> TableFile:
-    """Open a file in the format that its first bytes show."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(4)
-    except OSError as error:
-        raise _unreadable(error) from None
-    if start in (_ZIP, _OLD_OFFICE):
-        raise DataError(
-            "a file is an Excel workbook or a zip archive; save its table as CSV in UTF-8",
-            str(path),
-        )
-    if start == _PARQUET or path.suffix == ".parquet":
-        from dkde.common.tables.parquet import ParquetTable
-
-        return ParquetTable(path)
-    from dkde.common.tables.delimited import DelimitedTable
-
-    return DelimitedTable(path, start.startswith(_GZIP), header_line)
+def split_part(given: str, folder: Path) -> tuple[str, str | None]:
+    """The path or pattern, and what follows a # after a table's suffix, as in book.xlsx#2024."""
+    if not os.path.lexists(folder / given):
+        for mark in re.finditer("#", given):
+            path = given[: mark.start()]
+            if Path(path).suffix.lower() in SUFFIXES or os.path.isfile(folder / path):  # noqa: PTH113
+                return path, given[mark.end() :]
+    return given, None
 
 
 def _expand(path: str, folder: Path) -> Iterator[Path]:
@@ -75,12 +58,17 @@ def _walk(folder: Path) -> Iterator[Path]:
             continue
         if entry.is_dir():
             yield from _walk(entry)
-        elif entry.suffix.lower() in _TABLE_SUFFIXES:
+        elif entry.suffix.lower() in SUFFIXES:
             yield entry
 
 
-def _unreadable(error: OSError) -> DataError:
-    return DataError(f"a file cannot be opened: {error.strerror}", str(error.filename))
+@contextmanager
+def readable() -> Iterator[None]:
+    """Turn the failure to open a file or folder into a `DataError`."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"a file cannot be opened: {error.strerror}", str(error.filename)) from None
 
 
 def site_names(paths: Sequence[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol
 
 from dkde.common.protocol.selection import Selection
@@ -25,8 +26,18 @@ class Scan:
     skip_empty: bool
 
 
+@dataclass(frozen=True)
+class File:
+    """A file to open, and how."""
+
+    path: Path
+    length: int  # in bytes as stored. Any further ones came after the snapshot, and are not read.
+    part: str | None = None  # what follows # in the path given, such as a sheet's name
+    header_line: int | None = None  # of a text file, if the operator declares it
+
+
 class TableFile(Protocol):
-    """One open file, whose columns have these `names`."""
+    """One open file or table of a database, whose columns have these `names`."""
 
     names: list[str]
     usual_mark: str = "."  # the decimal mark that its format suggests

@@ -1,0 +1,62 @@
+"""The formats of files. A new one needs a `TableFile`, and an entry in `FORMATS`."""
+
+import pkgutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from dkde.common.errors import DataError
+from dkde.common.tables.table import File, TableFile
+
+
+@dataclass(frozen=True)
+class Format:
+    """How to recognise a kind of file, and what reads it."""
+
+    # As module:name within this package. It is imported when needed, and called with a `File`.
+    opener: str
+    suffixes: tuple[str, ...] = ()
+    magic: tuple[bytes, ...] = ()  # the first bytes, which count for more than the suffix
+    has_parts: bool = False  # whether a file may hold several tables, of which `#` chooses one
+
+
+TEXT = Format("formats:_open_text", (".csv", ".tsv", ".tab", ".txt"))
+GZIP = Format("formats:_open_text", (".gz",), (b"\x1f\x8b",))
+PARQUET = Format("parquet:ParquetTable", (".parquet", ".parq", ".pq"), (b"PAR1",))
+FORMATS = (
+    TEXT,
+    GZIP,
+    PARQUET,
+    Format(
+        "formats:_refuse_archive", (".xlsx", ".xls", ".ods"), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+    ),
+)
+SUFFIXES = {suffix: each for each in FORMATS for suffix in each.suffixes}
+_MAGIC_BYTES = 64
+
+
+def format_of(path: Path) -> Format:
+    """The format that a file's first bytes show, or else its suffix. Any other file is text."""
+    with path.open("rb", buffering=0) as file:
+        start = file.read(_MAGIC_BYTES)
+    by_suffix = SUFFIXES.get(path.suffix.lower(), TEXT)
+    return next((each for each in FORMATS if start.startswith(each.magic)), by_suffix)
+
+
+def open_table(file: File, kind: Format) -> TableFile:
+    """Open a file in that format."""
+    if file.part is not None and not kind.has_parts:
+        raise DataError("a file holds only one table, so nothing can follow a #", str(file.path))
+    return pkgutil.resolve_name(f"{__package__}.{kind.opener}")(file)
+
+
+def _open_text(file: File) -> TableFile:
+    from dkde.common.tables.delimited import DelimitedTable
+
+    return DelimitedTable(file.path, format_of(file.path) is GZIP, file.header_line, file.length)
+
+
+def _refuse_archive(file: File) -> TableFile:
+    raise DataError(
+        "a file is an Excel workbook or a zip archive; save its table as CSV in UTF-8",
+        str(file.path),
+    )
