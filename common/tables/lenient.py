@@ -18,6 +18,7 @@ from dkde.common.columns import Kind, column_key
 from dkde.common.errors import OptionError
 from dkde.common.protocol.selection import COMPARISONS, Condition, Selection
 from dkde.common.tables.column import Column, Text, Typed, family
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.reader import RawRows, combinations, compare_names, is_about_text
 from dkde.common.tables.shard import Batch
 
@@ -66,7 +67,13 @@ class Reading:
 class LenientReader:
     """Makes batches in which a row that is unreadable or fails a condition has NaN values."""
 
-    def __init__(self, selection: Selection, text_columns: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        selection: Selection,
+        text_columns: Sequence[str] = (),
+        conventions: Conventions | None = None,
+    ) -> None:
+        self._conventions = conventions or Conventions()
         self._selection = selection
         self._text_columns = set(map(column_key, text_columns))
 

@@ -1,7 +1,7 @@
 """From columns to batches: the rules for values, conditions and labels, for files and frames."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -17,6 +17,7 @@ from dkde.common.errors import DataError
 from dkde.common.labels import join_key
 from dkde.common.protocol.selection import COMPARISONS, Condition, Selection
 from dkde.common.tables.column import Column, Named, Text, Typed, family
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.shard import Batch, rows_counted
 
 _ADVICE = {
@@ -58,8 +59,15 @@ def position_of(name: str, names: Sequence[str], source: str | None = None) -> i
 class Reader:
     """One pass over a shard. It remembers what each column holds and which classes it has met."""
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(
+        self,
+        selection: Selection,
+        conventions: Conventions | None = None,
+        whole_column: Callable[[str], Iterable[RawRows]] = lambda _: (),
+    ) -> None:
         self._selection = selection
+        self._conventions = conventions or Conventions()
+        self._whole_column = whole_column
         self._kinds: dict[str, Kind] = {}
         self._classes: set[str] = set()
 
