@@ -37,6 +37,10 @@ class Attendance:
         answered = tuple(site.name for site in reply.sites)
         absent = [name for name in self.expected if name not in answered]
         failures = reply.failures_affecting(self.expected)
+        if absent and not failures and not self.wanted:
+            # An operator has removed a site from the federation since the last round.
+            self.members = ()
+            raise Dropout
         if absent and not failures:
             raise OptionError(f"there is no site named {', '.join(absent)}")
         if absent or (failures and not self.expected):

@@ -19,7 +19,12 @@ from dkde.common.protocol.group import Group
 from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.status import Status
 from dkde.common.rpc.address import Address
-from dkde.common.rpc.certificates import own_certificate
+from dkde.common.rpc.certificates import (
+    expiry_of,
+    own_certificate,
+    reload_certificates,
+    require_trusted,
+)
 from dkde.common.rpc.children import Children, Declared
 from dkde.common.rpc.chunks import split, stream_result
 from dkde.common.rpc.faults import errors_as_status
@@ -60,15 +65,16 @@ class Coordinator(CoordinatorServicer):
 
     def __init__(self, config: CoordinatorConfig) -> None:
         self._config, tls = config, config.tls
-        self._expires = own_certificate(tls, COORDINATOR).expires if tls else None
+        if tls:
+            own_certificate(tls, COORDINATOR)
         self._children = Children(config.sites, tls)
         self._queries = Slots(CONCURRENT_QUERIES, "queries")
         self._downloads = Slots(CONCURRENT_DOWNLOADS, "downloads")
         self._statuses = Slots(CONCURRENT_STATUSES, "requests for the status")
         # The port comes first, so that starting twice by mistake leaves the models alone.
-        self._server = Server(config.listen, tls, len(self._children.dialling))
+        self._server = Server(config.listen, tls)
         self._store = Store(config.state / "models", OpenModels())
-        self._service = Service(Group(COORDINATOR.name, self._children.nodes), self._store)
+        self._service = Service(Group(COORDINATOR.name, self._children), self._store)
         add_CoordinatorServicer_to_server(self, self._server.grpc)
         add_ParentServicer_to_server(self._children, self._server.grpc)
         self._server.grpc.start()
@@ -77,6 +83,12 @@ class Coordinator(CoordinatorServicer):
     def address(self) -> Address:
         """Where it listens, with the port that was bound."""
         return self._server.address
+
+    def reload(self, sites: Declared) -> None:
+        """Read the certificates again, and have these sites. An error changes nothing."""
+        if self._config.tls:
+            reload_certificates(self._config.tls)
+        self._children.declare(sites)
 
     def stop(self, grace: float = GRACE_SECONDS) -> None:
         """Stop serving, after `grace` seconds for the calls in progress."""
@@ -101,7 +113,7 @@ class Coordinator(CoordinatorServicer):
         with errors_as_status(context), self._statuses:
             caller, request = self._authorize(context), wire.from_message(StatusRequest, message)
             sites = self._service.statuses(request, caller)
-            yield from split(wire.encode(Status(VERSION, self._expires, sites)))
+            yield from split(wire.encode(Status(VERSION, expiry_of(self._config.tls), sites)))
 
     def GetModel(self, model: messages.ModelName, context: Context) -> Iterator[Chunk]:
         """Stream a stored model's file."""
@@ -141,7 +153,7 @@ class Coordinator(CoordinatorServicer):
         name, tls = ANONYMOUS, self._config.tls
         if tls is not None:
             certificate = caller_certificate(context)
-            certificate.require_current(tls.revoked())
+            require_trusted(certificate, tls)
             who, name = certificate.identity, certificate.identity.name
             if who.role == "site" and not only_reads:
                 raise RefusedError(f"{who} may not do this: it needs an analyst's certificate")

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from queue import SimpleQueue
 from typing import Any
@@ -29,7 +30,9 @@ class Dialler:
         self._name, self._parent, self._responder = name, parent, responder
         self._stopped = threading.Event()
         self._reported: set[str | None] = set()  # since it last connected or was cut off
+        self._standing: tuple[grpc.Channel, grpc.Future[Chunk]] | None = None
         threading.Thread(target=self._run, name="dkde-dial", daemon=True).start()
+        threading.Thread(target=self._follow_channel, name="dkde-redial", daemon=True).start()
 
     def stop(self) -> None:
         """Hang up, and stop calling."""
@@ -45,6 +48,15 @@ class Dialler:
             except (Error, ValueError) as error:  # gRPC raises ValueError once it is closed.
                 self._pause(error)
 
+    def _follow_channel(self) -> None:
+        """End the standing call once its channel is replaced, so that the next uses the new one."""
+        while not self._stopped.wait(_PAUSE_SECONDS):
+            # A damaged list of revoked keys is reported when a request comes.
+            with suppress(Error):
+                current = self._parent.channel()
+                if (standing := self._standing) and standing[0] is not current:
+                    standing[1].cancel()
+
     def _take_request(self) -> None:
         """Wait for a request, and leave it being answered on other threads."""
         answers: SimpleQueue[Iterable[Chunk]] = SimpleQueue()
@@ -57,16 +69,23 @@ class Dialler:
         try:
             next(call, None)  # The parent sends an empty chunk when it accepts the call.
             self._report(None)
-            if (first := next(call, None)) is None:
+            self._standing = channel, call
+            first = next(call, None)
+            self._standing = None
+            if first is None:
                 raise UnreachableError(f"{self._parent.address} hung up")
-            # The parent's certificate may have been revoked while the call stood.
+            # The parent's certificate may have been revoked, or have expired, while the call stood.
             if self._parent.channel() is channel:
                 cancellation = Cancellation()
                 # This also keeps the call alive: gRPC cancels one that nothing refers to.
                 call.add_done_callback(lambda _: cancellation.cancel())
                 chunks, caller = chain([first], call), str(self._parent.identity)
                 answers.put(self._responder.respond(chunks, caller, cancellation))
+        except grpc.RpcError:
+            if not call.cancelled():
+                raise
         finally:
+            self._standing = None
             answers.put(())
 
     def _pause(self, error: Exception) -> None:

@@ -13,7 +13,9 @@ from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.protocol.published import Published, require_kind, require_published
 from dkde.common.protocol.selection import Selection
 from dkde.common.protocol.status import Describe, Descriptions, describing
+from dkde.common.rpc.certificates import expiry_of
 from dkde.common.rpc.faults import public_error
+from dkde.common.rpc.identity import Tls
 from dkde.common.tables.shard import Shard
 from dkde.common.version import VERSION
 
@@ -80,7 +82,7 @@ class Policy:
 
     level: Node
     columns: ServedColumns
-    expires: str | None = None
+    tls: Tls | None = None
     shares_details: bool = False  # only if whoever asks also owns the files
     slots: Slots = field(default_factory=lambda: Slots(limits.CONCURRENT_FITS, "requests"))
 
@@ -116,7 +118,7 @@ class Policy:
             parent=request.route[-2] if len(request.route) > 1 else None,
             version=VERSION,
             columns=self.columns.names(),
-            expires=self.expires,
+            expires=expiry_of(self.tls),
             published=self.columns.published,
         )
         return describing(status)

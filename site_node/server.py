@@ -11,7 +11,7 @@ from dkde.common.errors import OptionError, RefusedError
 from dkde.common.protocol.group import Group
 from dkde.common.protocol.node import Node
 from dkde.common.rpc.address import Address
-from dkde.common.rpc.certificates import own_certificate
+from dkde.common.rpc.certificates import own_certificate, reload_certificates, require_trusted
 from dkde.common.rpc.children import Children, Declared
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.faults import errors_as_status
@@ -42,8 +42,6 @@ class SiteConfig:
     def __post_init__(self) -> None:
         if not (self.listen or self.connect):
             raise OptionError("give --listen HOST:PORT, or --connect HOST:PORT to dial out")
-        if not self.listen and None in self.children.values():
-            raise OptionError("a child that dials out needs this site to --listen")
 
 
 class Site(stubs.SiteServicer):
@@ -51,17 +49,16 @@ class Site(stubs.SiteServicer):
 
     def __init__(self, level: Node, columns: ServedColumns, config: SiteConfig) -> None:
         self.name, self._config, tls = level.name, config, config.tls
-        identity = Identity("site", self.name)
-        if self.name in config.children:
-            raise OptionError(f"{identity} cannot be its own child")
-        expires = own_certificate(tls, identity).expires if tls else None
+        self._require_possible(config.children)
+        if tls:
+            own_certificate(tls, Identity("site", self.name))
         columns.verify()
         audit = AuditLog(make_folder(config.state) / AUDIT_FILE)
         audit.append("started", version=VERSION, columns=columns.names(), tls=tls is not None)
 
         self._children = Children(config.children, tls)
-        own = Policy(level, columns, expires, config.shares_details)
-        self._responder = Responder(Group(self.name, self._children.nodes, own), audit)
+        own = Policy(level, columns, tls, config.shares_details)
+        self._responder = Responder(Group(self.name, self._children, own), audit)
         self._server = self._listen(config.listen) if config.listen else None
         parent = Endpoint(config.connect, config.parent, tls) if config.connect else None
         self._dialler = Dialler(self.name, parent, self._responder) if parent else None
@@ -70,6 +67,13 @@ class Site(stubs.SiteServicer):
     def address(self) -> Address | None:
         """Where the site listens, or None if it only dials out."""
         return self._server.address if self._server else None
+
+    def reload(self, children: Declared) -> None:
+        """Read the certificates again, and have these children. An error changes nothing."""
+        self._require_possible(children)
+        if self._config.tls:
+            reload_certificates(self._config.tls)
+        self._children.declare(children)
 
     def stop(self, grace: float = GRACE_SECONDS) -> None:
         """Stop serving. Calls to its port get `grace` seconds to finish."""
@@ -86,8 +90,14 @@ class Site(stubs.SiteServicer):
             caller = self._admit(context)
             yield from self._responder.respond(chunks, caller, cancellation_of(context))
 
+    def _require_possible(self, children: Declared) -> None:
+        if self.name in children:
+            raise OptionError(f"site {self.name} cannot be its own child")
+        if not self._config.listen and None in children.values():
+            raise OptionError("a child that dials out needs this site to --listen")
+
     def _listen(self, address: Address) -> Server:
-        server = Server(address, self._config.tls, len(self._children.dialling))
+        server = Server(address, self._config.tls)
         stubs.add_SiteServicer_to_server(self, server.grpc)
         stubs.add_ParentServicer_to_server(self._children, server.grpc)
         server.grpc.start()
@@ -100,7 +110,7 @@ class Site(stubs.SiteServicer):
         caller = str(certificate.identity) if certificate else context.peer()
         try:
             if tls and certificate:
-                certificate.require_current(tls.revoked())
+                require_trusted(certificate, tls)
                 if certificate.identity != parent:
                     raise RefusedError(f"it answers only {parent} (its --parent), not {caller}")
             wanted = site_in_header(context)

@@ -1,7 +1,7 @@
 """The convergecast: ask several nodes at once and merge what they say."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -19,7 +19,7 @@ class Group:
     """
 
     name: str
-    children: Sequence[Node]
+    children: Iterable[Node]  # which may change between requests
     own: Node | None = None
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from dkde.common.errors import ExistsError, FormatError, OptionError, RefusedError
-from dkde.common.rpc.certificates import Certificate, read_certificate
+from dkde.common.rpc.certificates import Certificate, read_authorities, read_certificate
 from dkde.common.rpc.identity import (
     AUTHORITY_FILE,
     CERTIFICATE_FILE,
@@ -125,7 +125,10 @@ class Authority:
         pem = signed.public_bytes(_PEM)
         copy = f"{identity.role}-{quote(identity.name, safe='')[:200]}-{key_id.number}.pem"
         write_atomically(make_folder(self.folder / "issued") / copy, pem)
-        write_atomically(out / AUTHORITY_FILE, self.certificate.public_bytes(_PEM))
+        trusted = out / AUTHORITY_FILE
+        # During a replacement the file also holds the other authority, which has to stay.
+        if not (trusted.exists() and self.certificate in read_authorities(read_file(trusted))):
+            write_atomically(trusted, self.certificate.public_bytes(_PEM))
         write_atomically(out / CERTIFICATE_FILE, pem)
         return read_certificate(pem)
 

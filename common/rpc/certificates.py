@@ -1,7 +1,8 @@
 """Reading certificates, and saying what is wrong with one."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 
 from cryptography import x509
@@ -9,7 +10,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from dkde.common.errors import FormatError, RefusedError
-from dkde.common.rpc.identity import KEY_FILE, RESERVED_DOMAIN, Identity, KeyId, Tls
+from dkde.common.rpc.identity import AUTHORITY_FILE, KEY_FILE, RESERVED_DOMAIN, Identity, KeyId, Tls
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,14 @@ class Certificate:
         """The end of its validity, in ISO format."""
         return self.period[1].isoformat()
 
-    def is_signed_by(self, authority: bytes) -> bool:
-        """True if the authority with this PEM certificate issued it."""
-        try:
-            self.parsed.verify_directly_issued_by(x509.load_pem_x509_certificate(authority))
-        except (ValueError, TypeError, InvalidSignature):
-            return False
-        return True
+    @property
+    def days_left(self) -> float:
+        """The days until it expires."""
+        return (self.period[1] - datetime.now(UTC)) / timedelta(days=1)
+
+    def is_signed_by(self, authorities: bytes) -> bool:
+        """True if an authority with one of these PEM certificates issued it."""
+        return _is_signed_by(self.parsed, authorities)
 
     def require_current(self, revoked: frozenset[KeyId] = frozenset()) -> None:
         """Raise `RefusedError` if it has expired, is not yet valid, or is revoked."""
@@ -76,16 +78,62 @@ def read_certificate(pem: bytes) -> Certificate:
     return Certificate(parsed, KeyId.parse(uri), real_hosts)
 
 
+def read_authorities(pem: bytes) -> list[x509.Certificate]:
+    """The certificates of one authority, or of two during a replacement. None if any is damaged."""
+    try:
+        return x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        return []
+
+
+@lru_cache(1024)
+def _is_signed_by(certificate: x509.Certificate, authorities: bytes) -> bool:
+    for authority in read_authorities(authorities):
+        with suppress(ValueError, TypeError, InvalidSignature):
+            certificate.verify_directly_issued_by(authority)
+            return True
+    return False
+
+
+def expiry_of(tls: Tls | None) -> str | None:
+    """When the node's own certificate expires, in ISO format."""
+    return read_certificate(tls.files.certificate).expires if tls else None
+
+
+def require_trusted(peer: Certificate, tls: Tls) -> None:
+    """Raise `RefusedError` if a connection with `peer` could not be made now.
+
+    TLS checks the two certificates only on connecting, and a connection may last for months.
+    """
+    files = tls.files
+    read_certificate(files.certificate).require_current()
+    peer.require_current(tls.revoked())
+    if not peer.is_signed_by(files.authority):
+        raise RefusedError(f"the certificate of {peer.identity} is from another authority")
+
+
+def reload_certificates(tls: Tls) -> None:
+    """Use what the folder holds now. If that would not do, raise and change nothing."""
+    fresh = Tls.read(tls.folder)
+    own_certificate(fresh, read_certificate(tls.files.certificate).identity)
+    fresh.revoked()
+    if fresh.files != tls.files:
+        tls.files = fresh.files
+
+
 def own_certificate(tls: Tls, expected: Identity | None = None) -> Certificate:
     """The node's own certificate. Raises if its peers would not accept it."""
-    certificate = read_certificate(tls.certificate)
+    files = tls.files
+    certificate = read_certificate(files.certificate)
     try:
-        key = load_pem_private_key(tls.key, None)
+        key = load_pem_private_key(files.key, None)
     except (ValueError, TypeError):
         raise FormatError(f"{tls.folder / KEY_FILE} is not an unencrypted key") from None
     if key.public_key() != certificate.parsed.public_key():
         raise FormatError(f"the key and the certificate in {tls.folder} do not belong together")
-    if not certificate.is_signed_by(tls.authority):
+    if not read_authorities(files.authority):
+        raise FormatError(f"{tls.folder / AUTHORITY_FILE} does not hold only certificates")
+    if not certificate.is_signed_by(files.authority):
         raise FormatError(f"the certificate in {tls.folder} is not from the authority there")
     if expected:
         certificate.require_identity(expected, f"in {tls.folder}")

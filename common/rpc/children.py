@@ -1,19 +1,24 @@
 """The sites directly below a coordinator or a relay, and the parent's side of dialling out."""
 
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from queue import SimpleQueue
 
 import grpc
 
+from dkde.common import limits
 from dkde.common.errors import Error, OptionError, RefusedError, UnreachableError
 from dkde.common.rpc.address import Address
+from dkde.common.rpc.certificates import require_trusted
 from dkde.common.rpc.chunks import HEARTBEAT_SECONDS, split
 from dkde.common.rpc.faults import errors_as_status
 from dkde.common.rpc.identity import Identity, Tls
 from dkde.common.rpc.logs import timestamp
 from dkde.common.rpc.remote import Call, ListeningSite, RemoteSite, Silence, site_in_header
-from dkde.common.rpc.server import caller_certificate, cancellation_of
+from dkde.common.rpc.server import DIALLING_SITES, caller_certificate, cancellation_of
+from dkde.common.storage import read_file
 from dkde.proto.site_pb2 import Chunk
 from dkde.proto.site_pb2_grpc import ParentServicer
 
@@ -21,17 +26,28 @@ from dkde.proto.site_pb2_grpc import ParentServicer
 Declared = Mapping[str, Address | None]
 
 
-def parse_children(declarations: Iterable[str]) -> Declared:
-    """Read each NAME=HOST:PORT or NAME."""
+def parse_children(declarations: Iterable[str], file: Path | None = None) -> Declared:
+    """Read each NAME=HOST:PORT or NAME, and those on the lines of `file`."""
     children: dict[str, Address | None] = {}
-    for declaration in declarations:
+    for declaration in [*declarations, *(_lines_of(file) if file else ())]:
         name, equals, address = declaration.partition("=")
         if not equals and ":" in name:
             raise OptionError(f"name the site at {name}, as in NAME={name}")
         if Identity("site", name).name in children:
             raise OptionError(f"site {name} is declared twice")
         children[name] = Address.parse(address) if equals else None
+    limits.require("sites that dial out", list(children.values()).count(None), DIALLING_SITES)
     return children
+
+
+def _lines_of(file: Path) -> list[str]:
+    """The lines, without blank ones and comments."""
+    try:
+        text = read_file(file).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise OptionError(f"{file} is not UTF-8 text") from None
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
+    return [line for line in lines if line]
 
 
 class _StandingCall:
@@ -45,7 +61,7 @@ class _StandingCall:
 
     def require_current(self) -> None:
         if self._tls and self._certificate:
-            self._certificate.require_current(self._tls.revoked())
+            require_trusted(self._certificate, self._tls)
 
     def serve(self) -> Iterator[Chunk]:
         yield Chunk()
@@ -75,6 +91,8 @@ class DiallingSite(RemoteSite):
         """Keep the site's call for the next request, and stream that request to it."""
         with self._changed:
             try:
+                if self._is_removed:
+                    raise _undeclared(Identity("site", self.name))
                 call.require_current()
             except RefusedError as refusal:
                 self._refusal = refusal
@@ -112,6 +130,13 @@ class DiallingSite(RemoteSite):
         silent = f"it has been silent for {silence.timeout:g} s"
         return UnreachableError(silent if failed is None else "its connection broke")
 
+    def remove(self, successor: RemoteSite | None) -> None:
+        super().remove(successor)
+        with self._changed:
+            if self._standing:
+                self._standing.orders.put(_undeclared(Identity("site", self.name)))
+                self._standing = None
+
     def close(self) -> None:
         with self._changed:
             if self._standing:
@@ -123,11 +148,19 @@ class Children(ParentServicer):
 
     def __init__(self, declared: Declared, tls: Tls | None) -> None:
         self._tls = tls
-        self.dialling = {name: DiallingSite(name) for name, at in declared.items() if at is None}
-        self.nodes: list[RemoteSite] = [
-            ListeningSite(name, address, tls) if address else self.dialling[name]
-            for name, address in declared.items()
-        ]
+        self._nodes: dict[tuple[str, Address | None], RemoteSite] = {}
+        self.declare(declared)
+
+    def __iter__(self) -> Iterator[RemoteSite]:
+        return iter(self._nodes.values())
+
+    def declare(self, declared: Declared) -> None:
+        """Have these children from now on. Those that stay keep their connections."""
+        earlier = self._nodes
+        self._nodes = {each: earlier.get(each) or self._node(*each) for each in declared.items()}
+        by_name = {site.name: site for site in self}
+        for site in set(earlier.values()) - set(self):
+            site.remove(by_name.get(site.name))
 
     def Attend(self, chunks: Iterator[Chunk], context: grpc.ServicerContext) -> Iterator[Chunk]:
         """Accept a call from a declared site that dials out."""
@@ -136,16 +169,25 @@ class Children(ParentServicer):
                 caller = caller_certificate(context).identity
             else:
                 caller = Identity("site", site_in_header(context))
-            if caller.role != "site" or caller.name not in self.dialling:
-                raise RefusedError(f"{caller} is not declared here as a site that dials out")
-            yield from self.dialling[caller.name].attend(_StandingCall(chunks, context, self._tls))
+            site = self._nodes.get((caller.name, None))
+            if caller.role != "site" or not isinstance(site, DiallingSite):
+                raise _undeclared(caller)
+            yield from site.attend(_StandingCall(chunks, context, self._tls))
 
     def dismiss(self) -> None:
         """End the standing calls, for which a server that stops would otherwise wait."""
-        for site in self.dialling.values():
-            site.close()
+        for site in self:
+            if isinstance(site, DiallingSite):
+                site.close()
 
     def close(self) -> None:
         """Close the connection to every child."""
-        for site in self.nodes:
+        for site in self:
             site.close()
+
+    def _node(self, name: str, address: Address | None) -> RemoteSite:
+        return ListeningSite(name, address, self._tls) if address else DiallingSite(name)
+
+
+def _undeclared(caller: Identity) -> RefusedError:
+    return RefusedError(f"{caller} is not declared here as a site that dials out")

@@ -75,7 +75,7 @@ def _compare(address: Address, expected: Identity, tls: Tls | None, pem: bytes |
         raise RefusedError(
             f"the certificate at {address} is not dkde's; a proxy may be in the way"
         ) from None
-    if not certificate.is_signed_by(tls.authority):
+    if not certificate.is_signed_by(tls.files.authority):
         raise RefusedError(f"the certificate at {address} is from another authority")
     certificate.require_identity(expected, f"at {address}")
     revoked = tls.revoked()

@@ -1,7 +1,9 @@
 """The calling end of a connection."""
 
 import threading
+import time
 from typing import Any
+from weakref import WeakSet
 
 import grpc
 
@@ -10,6 +12,8 @@ from dkde.common.rpc.address import Address
 from dkde.common.rpc.faults import error_in_status
 from dkde.common.rpc.identity import Identity, Tls
 
+# A caller sees a server's certificate only on connecting, so no call starts on an older connection.
+RECHECK_SECONDS = 60.0
 # Both ends ping, so that a cut link or a frozen peer ends its calls, and NAT keeps the connection.
 KEEPALIVE: dict[str, Any] = {
     "grpc.keepalive_time_ms": 10_000,
@@ -39,17 +43,25 @@ class Endpoint:
     def __init__(self, address: Address, identity: Identity, tls: Tls | None) -> None:
         self.address, self.identity, self.tls = address, identity, tls
         self._lock = threading.Lock()
+        self._closed = False
+        # gRPC closes a channel that has been replaced when its last call ends.
+        self._in_use: WeakSet[grpc.Channel] = WeakSet()
         self._server_name = tls.server_name(identity) if tls else None
-        self._channel = self._open()
+        self._open()
 
     def channel(self) -> grpc.Channel:
-        """The channel. It is opened anew when one of the server's keys has been revoked."""
-        server_name = self.tls.server_name(self.identity) if self.tls else None
+        """The channel for the next call. It is opened anew to have the certificates checked."""
+        if self.tls is None:
+            return self._channel
+        server_name = self.tls.server_name(self.identity)
         with self._lock:
-            if server_name != self._server_name:
-                self._channel.close()
+            is_revoked = server_name != self._server_name
+            if is_revoked:
+                self._cancel_calls()
                 self._server_name = server_name
-                self._channel = self._open()
+            is_old = time.monotonic() - self._opened > RECHECK_SECONDS
+            if (is_revoked or is_old or self._files is not self.tls.files) and not self._closed:
+                self._open()
             return self._channel
 
     def explain(self, failed: grpc.RpcError, seconds: float = 2.0) -> Error:
@@ -62,14 +74,24 @@ class Endpoint:
 
     def close(self) -> None:
         """Close the channel, which cancels its calls."""
-        self._channel.close()
+        with self._lock:
+            self._closed = True
+            self._cancel_calls()
 
-    def _open(self) -> grpc.Channel:
+    def _cancel_calls(self) -> None:
+        for channel in self._in_use:
+            channel.close()
+
+    def _open(self) -> None:
         target = f"dns:///{self.address}"
         # Otherwise `http_proxy` captures even 127.0.0.1.
         options = _OPTIONS | {"grpc.enable_http_proxy": int(not self.address.is_local)}
         if self.tls is None:
-            return grpc.insecure_channel(target, list(options.items()))
-        options["grpc.ssl_target_name_override"] = self._server_name
-        proof = grpc.ssl_channel_credentials(self.tls.authority, self.tls.key, self.tls.certificate)
-        return grpc.secure_channel(target, proof, list(options.items()))
+            self._channel = grpc.insecure_channel(target, list(options.items()))
+        else:
+            self._files = files = self.tls.files
+            options["grpc.ssl_target_name_override"] = self._server_name
+            proof = grpc.ssl_channel_credentials(files.authority, files.key, files.certificate)
+            self._channel = grpc.secure_channel(target, proof, list(options.items()))
+        self._opened = time.monotonic()
+        self._in_use.add(self._channel)

@@ -70,20 +70,27 @@ class KeyId:
 
 
 @dataclass(frozen=True)
-class Tls:
-    """The contents of a `--tls` folder."""
+class TlsFiles:
+    """The authorities' certificates, and a node's own certificate and key, as PEM."""
 
-    folder: Path
     authority: bytes = field(repr=False)
     certificate: bytes = field(repr=False)
     key: bytes = field(repr=False)
 
+
+@dataclass
+class Tls:
+    """A `--tls` folder. A reload replaces its `files`, and every new connection then uses those."""
+
+    folder: Path
+    files: TlsFiles
+
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> "Tls":
-        """Read the authority's certificate, and the node's own certificate and key."""
+        """Read the folder's files."""
         path = Path(folder).absolute()
         names = (AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE)
-        return cls(path, *(read_file(path / name) for name in names))
+        return cls(path, TlsFiles(*(read_file(path / name) for name in names)))
 
     def revoked(self) -> frozenset[KeyId]:
         """The keys that the folder lists as revoked now."""

@@ -65,6 +65,8 @@ class RemoteSite(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self._is_removed = False
+        self._successor: RemoteSite | None = None
 
     @abstractmethod
     def _call(self, request: bytes, silence: Silence) -> Call:
@@ -78,10 +80,19 @@ class RemoteSite(ABC):
     def close(self) -> None:
         """Close the connection."""
 
+    def remove(self, successor: "RemoteSite | None") -> None:
+        """Let its calls finish. If one fails, ask the same site at its new address, or no one."""
+        self._successor, self._is_removed = successor, True
+
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         """Send a request, retrying until its timeout, and return the checked reply."""
         down = wire.encode(request)
-        up = self._exchange_with_retries(down, Silence(request.timeout), cancellation)
+        try:
+            up = self._exchange_with_retries(down, Silence(request.timeout), cancellation)
+        except UnreachableError:
+            if not self._is_removed:
+                raise
+            return self._successor.ask(request, cancellation) if self._successor else Reply()
         try:
             reply = wire.decode(Reply, up)
             self._require_whole(request, reply)
@@ -128,7 +139,7 @@ class RemoteSite(ABC):
             except UnreachableError:
                 if silence.heard:
                     breaks += 1
-                if breaks == _BREAKS or silence.left < 2 * _PAUSE_SECONDS:
+                if self._is_removed or breaks == _BREAKS or silence.left < 2 * _PAUSE_SECONDS:
                     raise
             time.sleep(_PAUSE_SECONDS)
 

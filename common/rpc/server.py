@@ -1,8 +1,5 @@
 """The listening end of a connection."""
 
-import signal
-import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -15,10 +12,11 @@ from dkde.common.rpc.address import Address
 from dkde.common.rpc.certificates import Certificate, read_certificate
 from dkde.common.rpc.endpoint import KEEPALIVE, Endpoint
 from dkde.common.rpc.identity import Tls
-from dkde.common.rpc.logs import log
 
 # Calls of every kind at one time. Each kind of work has a lower limit, so health checks find room.
 CALLS = 512
+# Children that dial out, each of which always holds a call.
+DIALLING_SITES = 2048
 # How long calls may go on after SIGTERM. Docker kills at 10 s.
 GRACE_SECONDS = 5.0
 _OPTIONS = {
@@ -33,8 +31,8 @@ _OPTIONS = {
 class Server:
     """A gRPC server with the standard health service. `address` has the port that was bound."""
 
-    def __init__(self, listen: Address, tls: Tls | None, standing_calls: int = 0) -> None:
-        calls = CALLS + standing_calls
+    def __init__(self, listen: Address, tls: Tls | None) -> None:
+        calls = CALLS + DIALLING_SITES
         self.grpc = grpc.server(
             ThreadPoolExecutor(calls, "dkde-call"),
             options=list(_OPTIONS.items()),
@@ -56,8 +54,16 @@ class Server:
     def _bind(self, address: str, tls: Tls | None) -> int:
         if tls is None:
             return self.grpc.add_insecure_port(address)
-        pairs = [(tls.key, tls.certificate)]
-        credentials = grpc.ssl_server_credentials(pairs, tls.authority, require_client_auth=True)
+
+        def certificates() -> grpc.ServerCertificateConfiguration:
+            files = tls.files
+            pairs = [(files.key, files.certificate)]
+            return grpc.ssl_server_certificate_configuration(pairs, files.authority)
+
+        # gRPC asks for them at each new connection, so a reload needs no new port.
+        credentials = grpc.dynamic_ssl_server_credentials(
+            certificates(), certificates, require_client_authentication=True
+        )
         return self.grpc.add_secure_port(address, credentials)
 
 
@@ -84,19 +90,3 @@ def check_health(endpoint: Endpoint, seconds: float = 5.0) -> None:
         raise endpoint.explain(failed) from None
     if answer.status != health_pb2.HealthCheckResponse.SERVING:
         raise UnreachableError(f"{endpoint.address} is shutting down")
-
-
-def serve_until_signal(stop: Callable[[], None], **announcement: object) -> None:
-    """Wait for SIGTERM or Ctrl-C, then `stop`. A second signal ends the process at once."""
-    signals, received = (signal.SIGTERM, signal.SIGINT), threading.Event()
-    for number in signals:
-        signal.signal(number, lambda *_: received.set())
-    log("serving", **announcement)
-    # A signal that lands on another thread does not interrupt the wait.
-    while not received.wait(0.25):
-        pass
-    for number in signals:
-        signal.signal(number, signal.SIG_DFL)
-    log("stopping")
-    stop()
-    log("stopped")

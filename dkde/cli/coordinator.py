@@ -6,6 +6,7 @@ import click
 
 from dkde.cli import serving
 from dkde.cli.connection import security_options
+from dkde.common.errors import OptionError
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import COORDINATOR, choose_tls
 from dkde.common.rpc.logs import log_as_json
@@ -26,15 +27,16 @@ coordinator.add_command(serving.health_command(_FROM_ENVIRONMENT))
 @serving.repeated_option(
     "--site",
     metavar="NAME[=HOST:PORT]",
-    required=True,
     help="A site directly below. Without an address it dials out to the coordinator.",
 )
+@serving.sites_file_option("--sites-file", like="--site")
 @click.option("--share-models", is_flag=True, help="Let sites download and query the models.")
 @serving.state_option("the models")
 @security_options
 def serve(
     listen: str,
     site: tuple[str, ...],
+    sites_file: Path | None,
     share_models: bool,
     state: Path | None,
     tls: Path | None,
@@ -44,20 +46,32 @@ def serve(
 
     Each option can also come from the environment, as in DKDE_COORDINATOR_LISTEN.
     """
-    from dkde.common.rpc.children import parse_children
-    from dkde.common.rpc.server import serve_until_signal
+    from dkde.common.rpc.children import Declared, parse_children
+    from dkde.common.rpc.lifetime import Lifetime, holding
+
+    lifetime = Lifetime()
     from dkde.coordinator.server import Coordinator, CoordinatorConfig
+
+    def sites() -> Declared:
+        if declared := parse_children(site, sites_file):
+            return declared
+        raise OptionError("declare at least one site, with --site or in --sites-file")
 
     serving.refuse_unknown_settings()
     config = CoordinatorConfig(
         Address.parse(listen),
-        parse_children(site),
+        sites(),
         state or serving.default_state(COORDINATOR),
         choose_tls(tls, insecure),
         share_models,
     )
     log_as_json()
-    running = Coordinator(config)
-    serve_until_signal(
-        running.stop, address=str(running.address), state=str(config.state), tls=not insecure
-    )
+    with holding(config.state):
+        running = Coordinator(config)
+        lifetime.serve(
+            running.stop,
+            lambda: running.reload(sites()),
+            address=str(running.address),
+            state=str(config.state),
+            tls=not insecure,
+        )

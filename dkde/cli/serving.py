@@ -56,6 +56,16 @@ def state_option(contents: str) -> Callable[[Command], Command]:
     )
 
 
+def sites_file_option(name: str, like: str) -> Callable[[Command], Command]:
+    """An option for a file whose lines are values of the option `like`."""
+    return click.option(
+        name,
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help=f"A file with a value of {like} on each line. SIGHUP reads it again.",
+    )
+
+
 def health_command(context_settings: dict[str, str]) -> click.Command:
     """The `health` subcommand of a server, which reads the same environment as `serve`."""
 

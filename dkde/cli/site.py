@@ -41,6 +41,7 @@ _OPTIONS = (
         metavar="NAME[=HOST:PORT]",
         help="A site to relay for. Without an address it dials out to this one.",
     ),
+    serving.sites_file_option("--children-file", like="--child"),
     serving.state_option("the audit log, the roster key and the ledger"),
     security_options,
 )
@@ -63,6 +64,7 @@ def serve(
     connect: str | None,
     parent: str | None,
     child: tuple[str, ...],
+    children_file: Path | None,
     state: Path | None,
     tls: Path | None,
     insecure: bool,
@@ -72,7 +74,9 @@ def serve(
     Each option can also come from the environment, as in DKDE_SITE_LISTEN and DKDE_SITE_DATA.
     """
     from dkde.common.rpc.children import parse_children
-    from dkde.common.rpc.server import serve_until_signal
+    from dkde.common.rpc.lifetime import Lifetime, holding
+
+    lifetime = Lifetime()
     from dkde.site_node.server import Site, SiteConfig
 
     serving.refuse_unknown_settings()
@@ -84,16 +88,21 @@ def serve(
         Address.parse(listen) if listen else None,
         Address.parse(connect) if connect else None,
         Identity("site", parent) if parent and parent != COORDINATOR.name else COORDINATOR,
-        parse_children(child),
+        parse_children(child, children_file),
     )
     log_as_json()
     files = data.files(release.reading())
     served = release.described(data.served(files), files)
-    running = Site(release.node(name, served, make_folder(state)), served, config)
-    address = str(running.address) if running.address else None
-    serve_until_signal(
-        running.stop, site=name, address=address, release=release.level, tls=not insecure
-    )
+    with holding(state):
+        running = Site(release.node(name, served, state), served, config)
+        lifetime.serve(
+            running.stop,
+            lambda: running.reload(parse_children(child, children_file)),
+            site=name,
+            address=str(running.address) if running.address else None,
+            release=release.level,
+            tls=not insecure,
+        )
 
 
 @site.command(context_settings=_FROM_ENVIRONMENT)

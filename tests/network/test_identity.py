@@ -64,8 +64,8 @@ def test_a_caller_needs_a_certificate_from_the_same_authority(servers, tmp_path)
     forged = [(tmp_path / "forged" / name).read_bytes() for name in ("key.pem", "cert.pem")]
     options = [("grpc.ssl_target_name_override", ours.server_name(COORDINATOR))]
     codes = []
-    for proof in ([ours.key, ours.certificate], forged, []):
-        credentials = grpc.ssl_channel_credentials(ours.authority, *proof)
+    for proof in ([ours.files.key, ours.files.certificate], forged, []):
+        credentials = grpc.ssl_channel_credentials(ours.files.authority, *proof)
         with grpc.secure_channel(str(hub.address), credentials, options) as channel:
             codes.append(CoordinatorStub(channel).RemoveModel.future(ModelName(name="m")).code())
     assert [code.name for code in codes] == ["NOT_FOUND", "UNAVAILABLE", "UNAVAILABLE"]

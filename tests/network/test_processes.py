@@ -15,7 +15,7 @@ from dkde.common import errors
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import Tls
 from support import faulty
-from support.cluster import DKDE, Cluster, Process, run
+from support.cluster import DKDE, Cluster, Process, run, wait_until
 from support.servers import Servers, assert_pools, write_rows
 
 
@@ -26,7 +26,9 @@ def running(tmp_path_factory):
     with Cluster(folder) as cluster:
         east = cluster.site("east", data)
         program = [sys.executable, "-P", faulty.__file__]
-        hub = cluster.coordinator(east, program=program, env={"FAULT": fault})
+        (sites_file := folder / "sites").touch()
+        flags = ["--sites-file", sites_file]
+        hub = cluster.coordinator(east, flags=flags, program=program, env={"FAULT": fault})
         cluster.connect().fit("x", name="first")
         yield SimpleNamespace(**locals())
 
@@ -90,6 +92,37 @@ def test_a_taken_port_is_one_line(running):
         result = run(*command, *common)
         (line,) = result.stderr.splitlines()
         assert (result.returncode, "the port is taken" in line) == (1, True)
+
+
+def test_a_state_folder_has_one_server(running):
+    site = ["site", "serve", running.data, "--name", "e", "--release", "rows", "--all-columns"]
+    hub = ["coordinator", "serve", "--site", "e"]
+    for command, state in [(site, running.east.state), (hub, running.hub.state)]:
+        result = run(*command, "--listen", "127.0.0.1:0", "--insecure", "--state", state)
+        (line,) = result.stderr.splitlines()
+        assert (result.returncode, f"another server is using {state}" in line) == (1, True)
+
+
+def test_sighup_reloads_the_sites_and_certificates(running):
+    federation, hub = running.cluster.connect(), running.hub
+
+    def hang_up(process, event):
+        earlier = len(process.events(event))
+        process.popen.send_signal(signal.SIGHUP)
+        return wait_until(lambda: process.events(event)[earlier:])[0]
+
+    running.sites_file.write_text("west\n")
+    hang_up(hub, "reloaded")
+    running.sites_file.write_text("north=nowhere\n")
+    assert "'nowhere' is not HOST:PORT" in hang_up(hub, "not reloaded")["error"]
+    assert {site.name for site in federation.status(timeout=0.3).sites} == {"east", "west"}
+    running.sites_file.write_text("")
+    hang_up(hub, "reloaded")
+
+    renewed = running.cluster.authority.renew(running.cluster.tls("site", "east"), days=500)
+    hang_up(running.east, "reloaded")
+    (east,) = federation.status().sites
+    assert east.expires == renewed.expires
 
 
 def test_the_commands_for_status_and_models(running, tmp_path):
