@@ -26,8 +26,8 @@ FIT = "import dkde; print(dkde.__file__, *dkde.fit([0, 1, 2, 3], bandwidth=1).pd
 
 
 def run(*command, cwd, **env):
-    """Run a command that cannot find this checkout or its compiled code."""
-    hidden = ("DKDE_", "GIT_", "NUMBA_", "PYTHONPATH")
+    """Run a command that cannot find this checkout."""
+    hidden = ("DKDE_", "GIT_", "PYTHONPATH")
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(hidden)}
     done = subprocess.run(command, cwd=cwd, env=inherited | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -118,11 +118,7 @@ def test_it_installs_each_file_once_and_runs_the_demo(
     (top_level,) = environment.packages.glob("dkde-*.dist-info/top_level.txt")
     assert top_level.read_text().split() == ["dkde"]
 
-    # The files are the same each time, so with the same dates they can share their compiled code.
-    for path in expected:
-        os.utime(package / path, (0, 0))
-    demo = [environment.folder / "bin/dkde", "demo", "--rows", "5000"]
-    output = run(*demo, cwd=tmp_path, NUMBA_CACHE_DIR=str(environment.folder / "compiled"))
+    output = run(environment.folder / "bin/dkde", "demo", "--rows", "5000", cwd=tmp_path)
     assert "15,000" in output
     assert "exact sums" in output
     default, normal = re.search(r"is (\S+)% by default, and (\S+)% with", output).groups()
@@ -151,17 +147,12 @@ def test_a_clone_without_links_runs_from_its_root_and_as_an_editable_install(
     assert "15,000" in output
 
 
-def test_compiled_code_is_cached_beside_the_code_or_not_at_all(environment, repository, tmp_path):
+def test_compiled_code_is_kept_in_the_users_cache_folder(environment, repository, tmp_path):
     environment.install(clone(repository, tmp_path, links=True))
-    package = environment.packages / "dkde"
-    assert_fits(run(environment.python, "-c", FIT, cwd=tmp_path), package)
-    assert list(package.rglob("*.nbc"))
-
-    # Root may write anywhere, so files take the places of the folders that a cache would need.
-    for cache in {path.with_name("__pycache__") for path in package.rglob("*.py")}:
-        shutil.rmtree(cache, ignore_errors=True)
-        cache.touch()
-    blocked = str(package / "py.typed")
-    output = run(environment.python, "-c", FIT, cwd=tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked)
+    package, home = environment.packages / "dkde", tmp_path / "home"
+    before = files_in(package)
+    unset = {"NUMBA_CACHE_DIR": "", "XDG_CACHE_HOME": ""}
+    output = run(environment.python, "-c", FIT, cwd=tmp_path, HOME=str(home), **unset)
     assert_fits(output, package)
-    assert not list(package.rglob("*.nbc"))
+    assert list(home.rglob("*.code"))
+    assert files_in(package) == before

@@ -1,7 +1,4 @@
-"""LLVM code that computes the cubic B-spline's four weights as one vector, as numba would not.
-
-numba's cache does not notice an edit here: clear it after one.
-"""
+"""LLVM code that computes the cubic B-spline's four weights as one vector, as numba would not."""
 
 from typing import Any
 
