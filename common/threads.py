@@ -1,5 +1,6 @@
 """One pool of threads for all computation, so that concurrent requests share the cores."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -9,21 +10,43 @@ from functools import cache
 from itertools import chain, islice
 from typing import TypeVar
 
+from dkde.common.cgroups import cpu_quota
+
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_NAME = "dkde-compute"
+_VISIBLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# A container sees every core of its host, however small its quota.
+CORES = math.ceil(min(_VISIBLE, cpu_quota()))
+POOL_NAME = "dkde-compute"
+
+
+def _limit_blas() -> None:
+    """Keep numpy's own threads within the quota too. A lower setting stays."""
+    import numpy  # noqa: F401  (it loads the library that is to be limited)
+    from threadpoolctl import ThreadpoolController
+
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        library.set_num_threads(min(library.num_threads, CORES))
+
+
+if CORES < _VISIBLE:
+    _limit_blas()
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CORES, _NAME)
+    return ThreadPoolExecutor(CORES, POOL_NAME)
+
+
+def renew_pool() -> None:
+    """Start later work on new threads, because the pool's own may be stuck in a read, or gone."""
+    _pool.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
     # A forked child inherits the pool but not its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=renew_pool)
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -31,7 +54,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     rest = iter(items)
     first = list(islice(rest, 2))
     # A call from one of the pool's own threads runs inline, as waiting on the pool could deadlock.
-    if len(first) < 2 or threading.current_thread().name.startswith(_NAME):
+    if len(first) < 2 or threading.current_thread().name.startswith(POOL_NAME):
         yield from map(function, chain(first, rest))
         return
     running: deque[Future[R]] = deque()
