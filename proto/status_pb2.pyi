@@ -76,6 +76,7 @@ class SiteStatus(_message.Message):
     MASKING_FIELD_NUMBER: _builtins.int
     PUBLISHED_FIELD_NUMBER: _builtins.int
     ROWS_PER_PERSON_FIELD_NUMBER: _builtins.int
+    OWN_EPSILON_LEFT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     reachable: _builtins.bool
     problem: _builtins.str
@@ -87,6 +88,7 @@ class SiteStatus(_message.Message):
     epsilon_left: _builtins.float
     delta: _builtins.float
     rows_per_person: _builtins.int
+    own_epsilon_left: _builtins.float
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -110,10 +112,11 @@ class SiteStatus(_message.Message):
         masking: Global___Masking | None = ...,
         published: _abc.Iterable[Global___Published] | None = ...,
         rows_per_person: _builtins.int | None = ...,
+        own_epsilon_left: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_rows_per_person", b"_rows_per_person", "_version", b"_version", "delta", b"delta", "epsilon_left", b"epsilon_left", "expires", b"expires", "masking", b"masking", "parent", b"parent", "problem", b"problem", "release", b"release", "rows", b"rows", "rows_per_person", b"rows_per_person", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_own_epsilon_left", b"_own_epsilon_left", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_rows_per_person", b"_rows_per_person", "_version", b"_version", "delta", b"delta", "epsilon_left", b"epsilon_left", "expires", b"expires", "masking", b"masking", "own_epsilon_left", b"own_epsilon_left", "parent", b"parent", "problem", b"problem", "release", b"release", "rows", b"rows", "rows_per_person", b"rows_per_person", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_rows_per_person", b"_rows_per_person", "_version", b"_version", "columns", b"columns", "delta", b"delta", "epsilon_left", b"epsilon_left", "expires", b"expires", "masking", b"masking", "name", b"name", "parent", b"parent", "problem", b"problem", "published", b"published", "reachable", b"reachable", "release", b"release", "rows", b"rows", "rows_per_person", b"rows_per_person", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_epsilon_left", b"_epsilon_left", "_expires", b"_expires", "_own_epsilon_left", b"_own_epsilon_left", "_parent", b"_parent", "_problem", b"_problem", "_release", b"_release", "_rows", b"_rows", "_rows_per_person", b"_rows_per_person", "_version", b"_version", "columns", b"columns", "delta", b"delta", "epsilon_left", b"epsilon_left", "expires", b"expires", "masking", b"masking", "name", b"name", "own_epsilon_left", b"own_epsilon_left", "parent", b"parent", "problem", b"problem", "published", b"published", "reachable", b"reachable", "release", b"release", "rows", b"rows", "rows_per_person", b"rows_per_person", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
@@ -121,6 +124,8 @@ class SiteStatus(_message.Message):
     _WhichOneofArgType__epsilon_left: _TypeAlias = _typing.Literal["_epsilon_left", b"_epsilon_left"]  # noqa: Y015
     _WhichOneofReturnType__expires: _TypeAlias = _typing.Literal["expires"]  # noqa: Y015
     _WhichOneofArgType__expires: _TypeAlias = _typing.Literal["_expires", b"_expires"]  # noqa: Y015
+    _WhichOneofReturnType__own_epsilon_left: _TypeAlias = _typing.Literal["own_epsilon_left"]  # noqa: Y015
+    _WhichOneofArgType__own_epsilon_left: _TypeAlias = _typing.Literal["_own_epsilon_left", b"_own_epsilon_left"]  # noqa: Y015
     _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015
     _WhichOneofReturnType__problem: _TypeAlias = _typing.Literal["problem"]  # noqa: Y015
@@ -139,6 +144,8 @@ class SiteStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon_left) -> _WhichOneofReturnType__epsilon_left | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expires) -> _WhichOneofReturnType__expires | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__own_epsilon_left) -> _WhichOneofReturnType__own_epsilon_left | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parent) -> _WhichOneofReturnType__parent | None: ...
     @_typing.overload

@@ -40,7 +40,10 @@ class ReleasePrivate:
             case Describe():
                 left, delta = self.ledger.epsilon_left(), self.ledger.delta
                 status = SiteStatus(self.name, release="private", epsilon_left=left, delta=delta)
-                return describing(replace(status, rows_per_person=self.rows_per_person))
+                own = self.ledger.epsilon_left_for(request.analyst)
+                return describing(
+                    replace(status, rows_per_person=self.rows_per_person, own_epsilon_left=own)
+                )
             case Receipt(CountNoisily() as question):
                 self.ledger.mark_received(_key(question))
                 return Reply(sites=(Contribution(self.name),))
@@ -59,7 +62,9 @@ class ReleasePrivate:
     ) -> tuple[NoisyCounts, str | None]:
         """The counts, and their date if they were stored."""
         key, epsilon = _key(question), question.epsilon
-        answer = self.ledger.look_up(key, epsilon, reuse=request.reuse, fresh=request.fresh)
+        answer = self.ledger.look_up(
+            key, epsilon, request.analyst, reuse=request.reuse, fresh=request.fresh
+        )
         if question.dry_run:
             return self.count(question, cancellation), answer.stored if answer else None
         if answer is None:

@@ -64,7 +64,11 @@ class ReleaseShared(ReleasePrivate):
         prefix, roster = self._prefix(question), self.member.roster
         keys = self.ledger.questions(prefix)
         answer = self.ledger.look_up(
-            max(keys, default=prefix), question.epsilon, reuse=request.reuse, fresh=request.fresh
+            max(keys, default=prefix),
+            question.epsilon,
+            request.analyst,
+            reuse=request.reuse,
+            fresh=request.fresh,
         )
         number = 0
         if keys:
@@ -88,8 +92,8 @@ class ReleaseShared(ReleasePrivate):
         if draw.variance < self._needs(draw.question, cancellation)[1]:
             raise RefusedError("the draw has less noise than its ε and δ call for")
         key = self._key(draw)
-        is_stored = bool(self.ledger.questions(key))
-        return self.ledger.look_up(key, draw.question.epsilon, reuse=is_stored or request.reuse)
+        reuse = request.reuse or bool(self.ledger.questions(key))
+        return self.ledger.look_up(key, draw.question.epsilon, request.analyst, reuse=reuse)
 
     def _share(self, draw: Draw, request: Request, cancellation: Cancellation) -> Answer:
         if stored := self._admit(draw, request, cancellation):

@@ -54,6 +54,8 @@ class SiteStatus:
         For each `column` that its operator describes, the `range` and the `classes`.
     rows_per_person : int or None
         If a private site protects people, the most rows of each that it counts.
+    own_epsilon_left : float or None
+        If a private site caps the ε of the analyst who asks, what that analyst can still spend.
 
     Examples
     --------
@@ -76,6 +78,7 @@ class SiteStatus:
     masking: Masking | None = None
     published: tuple[Published, ...] = ()
     rows_per_person: int | None = None
+    own_epsilon_left: float | None = None
 
     def serves(self, column: str) -> bool:
         """Tell whether the site serves a column.

@@ -130,7 +130,8 @@ def _require_answers(sites: Sites, columns: list[FitOptions], share: Decimal) ->
         dry_run.measure()
         unpaid.update(site.name for site in dry_run.contributions if not site.stored)
     for site in site_statuses(sites.ask(Describe(count_rows=False)), ()):
-        cost, left = float(share * unpaid[site.name]), site.epsilon_left
+        cost = float(share * unpaid[site.name])
+        left = site.epsilon_left if site.own_epsilon_left is None else site.own_epsilon_left
         if left is not None and left < cost:
             raise RefusedError(f"site {site.name}: it has only ε = {left:g} left, not {cost:g}")
 

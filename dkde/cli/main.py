@@ -25,7 +25,7 @@ _COMMANDS = {
     "outliers": "outliers",
     **{name: name for name in ("plot", "report", "classify", "cluster", "verify")},
     **{name: name for name in ("models", "status")},
-    **{name: name for name in ("site", "coordinator", "certs", "kernels")},
+    **{name: name for name in ("site", "coordinator", "certs", "backup", "ledger", "kernels")},
 }
 
 

@@ -31,6 +31,7 @@ _LEVELS = {
     "masked": ("roster", "min_rows", "labels", "range", "classes"),
     "private": (
         "epsilon_total",
+        "epsilon_per_analyst",
         "roster",
         "delta",
         "new_ledger",
@@ -53,6 +54,7 @@ class Release:
     min_rows: int | None
     labels: str | None
     epsilon_total: float | None
+    epsilon_per_analyst: tuple[str, ...]
     delta: float | None
     new_ledger: bool
     range: tuple[str, ...]
@@ -133,7 +135,7 @@ class Release:
         from dkde.common.privacy.masks import Member
         from dkde.common.privacy.noise import DEFAULT_DELTA
         from dkde.common.privacy.roster import Roster, read_key
-        from dkde.site_node.ledger import Ledger
+        from dkde.site_node.ledger import Caps, Ledger
         from dkde.site_node.masked import MIN_ROWS, ReleaseMasked
         from dkde.site_node.private import ReleasePrivate
         from dkde.site_node.release_rows import ReleaseRows
@@ -150,7 +152,10 @@ class Release:
             assert self.epsilon_total is not None
             delta = DEFAULT_DELTA if self.delta is None else self.delta
             shard, unit = self._capped(shard), "row" if self.person is None else "person"
-            ledger = Ledger.open(state, self.epsilon_total, delta, new=self.new_ledger, unit=unit)
+            caps = Caps.parse(self.epsilon_per_analyst)
+            ledger = Ledger.open(
+                state, self.epsilon_total, delta, new=self.new_ledger, unit=unit, caps=caps
+            )
             if member:
                 return ReleaseShared(name, shard, ledger, member)
             return ReleasePrivate(name, shard, ledger)
@@ -183,6 +188,11 @@ def release_options(command: Callable[..., None]) -> Command:
     )
     @click.option("--labels", metavar="A,B", help="masked: the columns that may be a label.")
     @click.option("--epsilon-total", type=float, help="private: what all fits together may spend.")
+    @repeated_option(
+        "--epsilon-per-analyst",
+        metavar="[NAME=]ε",
+        help="private: what each analyst, or the one named, may spend of that.",
+    )
     @click.option("--delta", type=float, help="private: the δ of that budget.  [default: 1e-6]")
     @click.option(
         "--new-ledger", is_flag=True, help="private: make the ledger, at the first start."

@@ -15,7 +15,7 @@ from dkde.text import printable
 _DIGITS = 8
 _SOON = timedelta(days=30)
 # Only trees have parents, only TLS has certificates, and each level of release has its own terms.
-_OPTIONAL = ("parent", "expires", "ε left", "δ", "unit", "roster", "min rows", "labels")
+_OPTIONAL = ("parent", "expires", "ε left", "for you", "δ", "unit", "roster", "min rows", "labels")
 
 
 @click.command()
@@ -75,6 +75,7 @@ def _row(site: SiteStatus) -> dict[str, object]:
         "release": site.release,
         "rows": site.rows,
         "ε left": None if site.epsilon_left is None else f"{site.epsilon_left:g}",
+        "for you": None if site.own_epsilon_left is None else f"{site.own_epsilon_left:g}",
         "δ": None if site.delta is None else f"{site.delta:g}",
         "unit": f"person (≤ {site.rows_per_person} rows)" if site.rows_per_person else None,
         "roster": site.masking.digest[:_DIGITS] if site.masking else None,

@@ -57,7 +57,7 @@ def test_every_answer_given_before_a_kill_has_been_paid_for(tmp_path):
         given += spender.stdout.readlines()
     assert spender.returncode == -signal.SIGKILL
     assert round(100 * (50 - ledger.epsilon_left())) - len(given) in (0, 1)
-    assert ledger.look_up(str(len(given) - 1).encode(), 50).content == bytes(100_000)
+    assert ledger.look_up(str(len(given) - 1).encode(), 50, "ada").content == bytes(100_000)
 
 
 def test_a_missing_ledger_is_never_made_again(tmp_path):

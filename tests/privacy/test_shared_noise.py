@@ -72,7 +72,7 @@ def test_all_sites_but_one_add_the_noise_that_is_paid_for(tmp_path):
     (terms,) = ask(sites[0], replace(many, dry_run=True)).summaries[ALL].sharing
     sums = total(shares(sites, Draw(many, 0, terms.variance)), many)
     ledger = sites[0].node.ledger
-    own = ledger.look_up(*ledger.questions(b""), 1, reuse=True).content
+    own = ledger.look_up(*ledger.questions(b""), 1, "ada", reuse=True).content
     others = (sums - wire.decode(NoisyCounts, own).nodes) / many.bumps.norm
     assert others.var() == pytest.approx(ALONE**2, rel=6.5 * math.sqrt(2 / others.size))
 

@@ -143,7 +143,7 @@ def test_no_flipped_bit_regains_budget_or_changes_an_answer(tmp_path):
         for reopen in (lambda: ledger, lambda: Ledger.open(tmp_path, 1)):
             try:
                 assert reopen().epsilon_left() == 0.25
-                assert {key: ledger.look_up(key, 1).content for key in answers} == answers
+                assert {key: ledger.look_up(key, 1, "ada").content for key in answers} == answers
             except errors.StorageError:
                 noticed += 1
         with pytest.raises(errors.Error):
@@ -159,7 +159,7 @@ def test_a_ledger_of_format_1_keeps_its_debits_and_answers(tmp_path):
         ledger = Ledger.open(tmp_path, 10)
         assert ledger.epsilon_left() == 4.5
         for question, answer, time in spent:
-            assert ledger.look_up(question, 1, reuse=True) == (answer, time[:10])
+            assert ledger.look_up(question, 1, "ada", reuse=True) == (answer, time[:10])
 
 
 def test_a_ledger_of_format_1_that_has_lost_a_row_is_not_migrated(tmp_path):
