@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dkde.common.errors import Error, UnreachableError
+from dkde.common.extras import import_extra
 from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.shard import Batch, Shard
@@ -25,11 +26,8 @@ class DaskShard(Shard):
     may_change = True
 
     def __init__(self, files: "FileShard", address: str) -> None:
-        try:
-            import distributed
-        except ImportError:
-            raise Error("--dask needs Dask; install dkde with its extra `dask`") from None
-        self._files, self._address, self._distributed = files, address, distributed
+        self._files, self._address = files, address
+        self._distributed = import_extra("distributed", "dask", "--dask")
         self._connect().close()
 
     def columns(self) -> tuple[str, ...]:

@@ -1,48 +1,106 @@
 """Files, folders and patterns as a source of tables."""
 
+import json
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
+from stat import S_ISDIR
+from typing import Protocol
 
-from dkde.common.columns import column_key
-from dkde.common.tables.formats import format_of, open_table
-from dkde.common.tables.paths import find_files, readable
+from dkde.common.errors import DataError
+from dkde.common.tables.file_version import FileVersion
+from dkde.common.tables.growing import Writers
+from dkde.common.tables.paths import Found, find_tables, readable
 from dkde.common.tables.source import Source, Table
-from dkde.common.tables.table import File
+
+
+class _Version(Protocol):
+    """A file or a Delta table as it was at one moment."""
+
+    @property
+    def found(self) -> Found: ...
+
+    @property
+    def mark(self) -> tuple[int, ...]: ...
+
+    def table(self, header_line: int | None) -> Table: ...
+
+
+class Files(Source):
+    """What some paths stand for. They are listed anew each time, and only changed files opened."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths, self._folder = paths, Path.cwd()
+        self._latest: dict[str, FileVersion] = {}  # as of the last listing
+
+    def tables(self, header_line: int | None) -> Iterator[Table]:
+        return self.snapshot().tables(header_line)
+
+    def snapshot(self) -> "FileSnapshot":
+        versions: list[_Version] = []
+        latest, writers = {}, Writers()
+        with readable():
+            for key, found in self._list().items():
+                if S_ISDIR(found.status.st_mode):
+                    from dkde.common.tables.delta import DeltaVersion
+
+                    versions.append(DeltaVersion.now(found))
+                    continue
+                latest[key] = version = FileVersion.now(found, self._latest.get(key), writers)
+                if not version.is_pending:
+                    versions.append(version)
+        self._latest = latest
+        if not versions:
+            problem = "a file is still being written; try again when it is finished"
+            raise DataError(problem, ", ".join(self._paths))
+        return FileSnapshot(versions)
+
+    def restored(self, saved: bytes) -> Source | None:
+        # A file that the paths no longer stand for must not be served, though it is still there.
+        present, versions = self._list(), []
+        with readable():
+            for key, *mark in json.loads(zlib.decompress(saved)):
+                version = self._restore(key, present[key], tuple(mark)) if key in present else None
+                if version is None:
+                    return None
+                versions.append(version)
+        return FileSnapshot(versions)
+
+    def split(self) -> list[Source]:
+        return self.snapshot().split()
+
+    def _list(self) -> dict[str, Found]:
+        return {_key(found): found for found in find_tables(self._paths, self._folder)}
+
+    def _restore(self, key: str, found: Found, mark: tuple[int, ...]) -> _Version | None:
+        if S_ISDIR(found.status.st_mode):
+            from dkde.common.tables.delta import DeltaVersion
+
+            return DeltaVersion.restored(found, mark)
+        return FileVersion.restored(found, self._latest.get(key), mark)
 
 
 @dataclass(frozen=True)
-class Files(Source):
-    """What some paths stand for. They are listed anew for every read."""
+class FileSnapshot(Source):
+    """Some files, each up to the length that it had."""
 
-    paths: Sequence[str]
-    folder: Path = field(default_factory=Path.cwd)  # where relative paths start
+    versions: Sequence[_Version]
 
     def tables(self, header_line: int | None) -> Iterator[Table]:
-        for path, part in find_files(self.paths, self.folder):
-            with readable():
-                file = File(path, path.stat().st_size, part, header_line)
-                rows = open_table(file, format_of(path))
-            yield Table(str(path), rows, _folder_columns(path, rows.names))
+        return (version.table(header_line) for version in self.versions)
 
     def snapshot(self) -> Source:
         return self
 
+    def saved(self) -> bytes:
+        marks = [(_key(version.found), *version.mark) for version in self.versions]
+        return zlib.compress(json.dumps(marks).encode(), level=1)
+
     def split(self) -> list[Source]:
-        return [
-            replace(self, paths=[str(path) if part is None else f"{path}#{part}"])
-            for path, part in find_files(self.paths, self.folder)
-        ]
+        return [FileSnapshot([version]) for version in self.versions]
 
 
-def _folder_columns(path: Path, names: Sequence[str]) -> dict[str, str]:
-    """The columns that a partitioned data set keeps only in the names of its folders."""
-    columns = {}
-    for folder in path.parts[-2::-1]:
-        name, equals, value = map(unquote, folder.partition("="))
-        if not (name and equals):
-            break
-        if column_key(name) not in map(column_key, names):
-            columns[name] = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
-    return dict(reversed(columns.items()))
+def _key(found: Found) -> str:
+    end = "/" if S_ISDIR(found.status.st_mode) else ""
+    return f"{found.path}{end}" if found.part is None else f"{found.path}#{found.part}"

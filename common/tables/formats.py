@@ -1,10 +1,14 @@
 """The formats of files. A new one needs a `TableFile`, and an entry in `FORMATS`."""
 
+import os
 import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from dkde.common.errors import DataError
+from dkde.common.tables.growing import whole_lines, whole_members, whole_parquet
 from dkde.common.tables.table import File, TableFile
 
 
@@ -17,11 +21,15 @@ class Format:
     suffixes: tuple[str, ...] = ()
     magic: tuple[bytes, ...] = ()  # the first bytes, which count for more than the suffix
     has_parts: bool = False  # whether a file may hold several tables, of which `#` chooses one
+    # How many bytes of a file can be read before its writer has finished, if it shows that.
+    whole_bytes: Callable[[BinaryIO, os.stat_result], int] | None = None
 
 
-TEXT = Format("formats:_open_text", (".csv", ".tsv", ".tab", ".txt"))
-GZIP = Format("formats:_open_text", (".gz",), (b"\x1f\x8b",))
-PARQUET = Format("parquet:ParquetTable", (".parquet", ".parq", ".pq"), (b"PAR1",))
+TEXT = Format("formats:_open_text", (".csv", ".tsv", ".tab", ".txt"), whole_bytes=whole_lines)
+GZIP = Format("formats:_open_gzip", (".gz",), (b"\x1f\x8b",), whole_bytes=whole_members)
+PARQUET = Format(
+    "parquet:ParquetTable", (".parquet", ".parq", ".pq"), (b"PAR1",), whole_bytes=whole_parquet
+)
 FORMATS = (
     TEXT,
     GZIP,
@@ -34,10 +42,9 @@ SUFFIXES = {suffix: each for each in FORMATS for suffix in each.suffixes}
 _MAGIC_BYTES = 64
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path, file: BinaryIO) -> Format:
     """The format that a file's first bytes show, or else its suffix. Any other file is text."""
-    with path.open("rb", buffering=0) as file:
-        start = file.read(_MAGIC_BYTES)
+    start = file.read(_MAGIC_BYTES)
     by_suffix = SUFFIXES.get(path.suffix.lower(), TEXT)
     return next((each for each in FORMATS if start.startswith(each.magic)), by_suffix)
 
@@ -49,10 +56,14 @@ def open_table(file: File, kind: Format) -> TableFile:
     return pkgutil.resolve_name(f"{__package__}.{kind.opener}")(file)
 
 
-def _open_text(file: File) -> TableFile:
+def _open_text(file: File, gzipped: bool = False) -> TableFile:
     from dkde.common.tables.delimited import DelimitedTable
 
-    return DelimitedTable(file.path, format_of(file.path) is GZIP, file.header_line, file.length)
+    return DelimitedTable(file.path, gzipped, file.header_line, file.length)
+
+
+def _open_gzip(file: File) -> TableFile:
+    return _open_text(file, gzipped=True)
 
 
 def _refuse_archive(file: File) -> TableFile:

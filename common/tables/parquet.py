@@ -49,10 +49,12 @@ class ParquetTable(TableFile):
                     source,
                     buffer_size=_BUFFER_BYTES,
                     pre_buffer=False,
+                    # In nanoseconds, the year 9999 would overflow.
+                    coerce_int96_timestamp_unit="us",
                     page_checksum_verification=True,
                 )
         except (pa.ArrowException, OSError) as error:
             raise DataError(
-                "a Parquet file is cut off or damaged; copy or export it again",
+                "a Parquet file is cut off, damaged or still being written; export it again",
                 f"{self._path}: {error}",
             ) from None

@@ -23,8 +23,9 @@ import os, pathlib, signal
 from dkde.common.tables.files import FileShard
 
 def read(self, *arguments, plain=FileShard.read, **options):
-    fuse = pathlib.Path(self.paths[0]).parent.parent / "fuse"
-    if self.paths[0].endswith("4.csv") and fuse.exists():
+    path = self.source.versions[0].found.path
+    fuse = path.parent.parent / "fuse"
+    if path.name == "4.csv" and fuse.exists():
         fuse.unlink()
         os.kill(os.getpid(), signal.SIGKILL)
     return plain(self, *arguments, **options)
