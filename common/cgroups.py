@@ -19,6 +19,14 @@ def cpu_quota(root: Path = Path("/")) -> float:
     return min(quotas)
 
 
+def memory_limit(root: Path = Path("/")) -> float:
+    """How many bytes the process may use, or infinity."""
+    # Version 2 slows a process down at memory.high, and ends it at memory.max.
+    names = "memory.max", "memory.high", "memory.limit_in_bytes"
+    texts = (_text(folder / name).strip() for folder in groups("memory", root) for name in names)
+    return min((int(text) for text in texts if text.isdigit()), default=math.inf)
+
+
 def groups(controller: str, root: Path = Path("/")) -> Iterator[Path]:
     """The folders of the process's group and of those above it, whose limits all apply.
 

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from dkde.common import memory
 from dkde.common.arrays import Floats
 from dkde.common.density.splines import Function, TableSeries, Work, filled
 from dkde.common.density.tables import TableLookup, Tabulator
@@ -17,6 +18,8 @@ _SECONDS_A_CALL = 1e-4
 _SECONDS_A_NODE, _SECONDS_A_PRODUCT, _SECONDS_A_SUMMED_NODE = 3e-8, 2e-10, 7.5e-7
 # A grid of scattered points that would take longer than this is read from a table.
 _SECONDS_A_GRID = 0.5
+# The most memory that building a table takes.
+_BYTES_A_NODE, _BYTES_A_SOURCE = 48, 64
 
 
 class Evaluator(Protocol):
@@ -60,11 +63,12 @@ class Choice:
     """One function, read from tables where they answer and summed directly elsewhere.
 
     The next tables are built when the sums so far, and those now asked for, would take as long
-    as all the building. So a small query builds nothing, and a large one sums little.
+    as all the building. So a small query builds nothing, and a large one sums little. A server
+    that has no memory to spare goes on summing.
     """
 
     def __init__(self, sums: Function, tables: TableSeries, cost: SumCost, sources: int) -> None:
-        self._sums, self._tables = sums, tables
+        self._sums, self._tables, self._sources = sums, tables, sources
         self._seconds_a_point = cost.fixed + cost.a_source * sources
         self._balance = 0.0  # the seconds spent on sums, less those spent on building
 
@@ -77,11 +81,16 @@ class Choice:
         summing = _SECONDS_A_CALL + self._seconds_a_point * len(points)
         if (work := self._tables.next_work) is not None:
             building = _seconds(work)
-            if self._balance + summing >= building and self._tables.build_next():
+            if self._balance + summing >= building and self._build(work):
                 self._balance -= building
                 return self(points)
         self._balance += summing
         return self._sums(points)
+
+    def _build(self, work: Work) -> bool:
+        size = _BYTES_A_NODE * work.nodes + _BYTES_A_SOURCE * self._sources
+        with memory.spare(int(size)) as has_room:
+            return has_room and self._tables.build_next()
 
 
 def tabulates_grid(tabulator: Tabulator, axes: Sequence[Floats]) -> bool:

@@ -3,23 +3,31 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dkde.common import limits
+from dkde.common import limits, memory
 from dkde.common.arrays import Floats, Integers
 from dkde.common.density.density import NO_MASS, Density
 from dkde.common.density.kernels import GAUSSIAN, KERNELS, Kernel
 from dkde.common.density.points import PointDensity
-from dkde.common.density.sources import AxisKernel, Sources
+from dkde.common.density.run_sums import RunSums
+from dkde.common.density.sources import AxisKernel, Sources, code_type
+from dkde.common.density.sparing import InPlace
 from dkde.common.density.splines import SplineTable, integral
 from dkde.common.density.tables import LONG_REACH, Tabulator
 from dkde.common.errors import DataError
 from dkde.common.summaries.grid import Grid
+from dkde.common.threads import slices
 
 # Nodes on which signed weights are smoothed and floored.
 _FLOORED_NODES = 2**22
+_BYTES_A_FLOORED_NODE = 48
+# Nodes whose indices are worked out at one time.
+_SLICE = 2**18
 
 
 def grid_density(
@@ -50,9 +58,16 @@ class GridDensity(PointDensity):
         if not weights.max(initial=0) > 0:
             raise DataError("no node of the grid has a positive weight")
         weights = np.divide(weights, weights.max(), dtype=np.float64)
-        weights /= np.abs(weights).sum()
-        self.grid, self.ids = grid, ids
-        self._set_up(_on_nodes(grid, ids, weights), kernel, bandwidth, precision)
+        weights /= (np.abs(weights) if weights.min() < 0 else weights).sum()
+        self.grid, (self._indices, codes) = grid, _indices_in_use(grid, ids)
+        axes = zip(grid.origin, grid.first, grid.cell, self._indices, strict=True)
+        levels = [origin + (first + used) * cell for origin, first, cell, used in axes]
+        self._set_up(Sources(levels, codes, weights), kernel, bandwidth, precision)
+
+    def _in_place(self) -> InPlace:
+        if self.dimensions < 3:
+            return super()._in_place()
+        return RunSums(self.sources, self.kernel, self.bandwidth)
 
     def _tabulator(self) -> Tabulator:
         # In few dimensions there is room for `pdf` to stay positive far into the tails.
@@ -63,8 +78,8 @@ class GridDensity(PointDensity):
         whole = self.grid.origin, self.grid.cell, self.grid.first, self.grid.shape
         origin, cell, first, shape = (tuple(np.take(field, axes).tolist()) for field in whole)
         grid = Grid(origin, cell, first, shape)
-        indices = np.unravel_index(self.ids, self.grid.shape)
-        ids, codes = _distinct(np.ravel_multi_index([indices[a] for a in axes], grid.shape))
+        indices = [self._indices[a].take(self.sources.codes[a]) for a in axes]
+        ids, codes = _distinct(np.ravel_multi_index(indices, grid.shape))
         weights = np.bincount(codes, weights).astype(np.float64)
         return grid_density(grid, ids, weights, self.kernel, self.bandwidth[axes], self.precision)
 
@@ -129,7 +144,8 @@ class FlooredDensity(GridDensity):
     def _smoothed(self) -> tuple[Grid, Floats]:
         """The signed density on a grid that resolves the kernel, as far as memory allows."""
         grid = self._fine_grid
-        return grid, self._spread([grid.axis(a) for a in range(self.dimensions)])
+        with memory.reserved(_BYTES_A_FLOORED_NODE * grid.size, "answer this query"):
+            return grid, self._spread([grid.axis(a) for a in range(self.dimensions)])
 
     @cached_property
     def _fine_grid(self) -> Grid:
@@ -199,14 +215,21 @@ class FlooredDensity(GridDensity):
         return GridDensity(grid, ids, values.ravel()[ids], kernel, narrow, precision)
 
 
-def _on_nodes(grid: Grid, ids: Integers, weights: Floats) -> Sources:
-    levels, codes = [], np.empty((len(grid.shape), len(ids)), np.int64)
-    for a in reversed(range(len(grid.shape))):
-        before = ids // grid.shape[a]
-        used, codes[a] = _distinct(ids - before * grid.shape[a])
-        levels.append(grid.origin[a] + (grid.first[a] + used) * grid.cell[a])
-        ids = before
-    return Sources(levels[::-1], codes, weights)
+def _indices_in_use(grid: Grid, ids: Integers) -> tuple[list[Integers], NDArray[Any]]:
+    """The indices that these nodes have on each axis, and each node's position among them."""
+    codes = np.empty((len(grid.shape), len(ids)), code_type(min(max(grid.shape), len(ids))))
+    parts, in_use = slices(len(ids), _SLICE), []
+    for a, side in enumerate(grid.shape):
+        of_parts, stride = [], math.prod(grid.shape[a + 1 :])
+        for part in parts:
+            indices = ids[part] // stride
+            used, codes[a, part] = _distinct(indices - indices // side * side)
+            of_parts.append(used)
+        in_use.append(reduce(np.union1d, of_parts))
+        for part, used in zip(parts, of_parts, strict=True):
+            if len(used) < len(in_use[a]):
+                codes[a, part] = in_use[a].searchsorted(used).take(codes[a, part])
+    return in_use, codes
 
 
 def _distinct(indices: Integers) -> tuple[Integers, Integers]:

@@ -12,6 +12,7 @@ from dkde.common.density.kernels import Kernel
 from dkde.common.density.mixture import log_add
 from dkde.common.density.sampling import Sampler
 from dkde.common.density.sources import AxisKernel, Sources
+from dkde.common.density.sparing import InPlace, SlicedSums, SparingSums
 from dkde.common.density.sums import DirectSums
 from dkde.common.density.tables import TableLookup, Tabulator
 from dkde.common.errors import DataError
@@ -153,7 +154,11 @@ class PointDensity(Density):
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return Chooser(self.sums, self.tables, len(self.sources.weights))
+        sums = SparingSums(self.sources, self.sums, self._in_place())
+        return Chooser(sums, self.tables, len(self.sources.weights))
+
+    def _in_place(self) -> InPlace:
+        return SlicedSums(self.sources, self.kernel, self.bandwidth, self.precision)
 
     def _tabulator(self) -> Tabulator:
         return Tabulator(self.sources, self.kernel, self.bandwidth, self.precision, self.reach)
@@ -168,4 +173,5 @@ def _as_shares(weights: Floats) -> Floats:
     """Weights of any scale, with a sum of 1."""
     weights = np.asarray(weights, np.float64)
     weights = weights / weights.max()
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights

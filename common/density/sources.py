@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import compiled
@@ -46,22 +48,27 @@ class Sources:
     """Source i lies at levels[a][codes[a, i]] on axis a, so a grid's nodes share their levels."""
 
     levels: Sequence[Floats]
-    codes: Integers  # (d, n)
+    codes: NDArray[np.signedinteger[Any]]  # (d, n), in a type that is just wide enough
     weights: Floats
+    _columns: Floats | None = None  # if the levels are the coordinates themselves
 
     @classmethod
     def scattered(cls, points: Floats, weights: Floats) -> "Sources":
         """Sources at (n, d) points, each with levels of its own."""
-        codes = np.broadcast_to(np.arange(len(points)), points.shape[::-1])
+        codes = np.arange(len(points), dtype=code_type(len(points)))
         columns = np.ascontiguousarray(points.T)
-        sources = cls(list(columns), codes, weights)
-        vars(sources)["columns"] = columns  # which saves the copy that the property would make
-        return sources
+        return cls(list(columns), np.broadcast_to(codes, columns.shape), weights, columns)
 
-    @cached_property
+    @property
     def columns(self) -> Floats:
-        """The coordinates, as (d, n)."""
-        return np.stack([levels[self.codes[a]] for a, levels in enumerate(self.levels)])
+        """The coordinates, as (d, n). Those of a grid are not kept, as they take much memory."""
+        return self.columns_of(slice(None))
+
+    def columns_of(self, part: slice | Integers) -> Floats:
+        """The coordinates of some of the sources."""
+        if self._columns is not None:
+            return self._columns[:, part]
+        return np.stack([levels.take(self.codes[a, part]) for a, levels in enumerate(self.levels)])
 
     @cached_property
     def box(self) -> tuple[Floats, Floats]:
@@ -124,6 +131,11 @@ class Sources:
         used = [np.unique(codes[part], return_inverse=True) for codes in self.codes]
         levels = [levels[used[a][0]] for a, levels in enumerate(self.levels)]
         return Sources(levels, np.stack([codes for _, codes in used]), self.weights[part])
+
+
+def code_type(levels: int) -> type[np.signedinteger[Any]]:
+    """The narrowest type that holds the codes of so many levels."""
+    return np.int16 if levels < 2**15 else np.int32 if levels < 2**31 else np.int64
 
 
 @compiled(fastmath={"contract"}, inline="always")

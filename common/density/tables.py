@@ -337,7 +337,7 @@ class Tabulator:
             yield least, most
             return
         masses = np.abs(self.sources.weights).cumsum()
-        probes = self.sources.columns[:, masses.searchsorted(_SHARES * masses[-1])]
+        probes = self.sources.columns_of(masses.searchsorted(_SHARES * masses[-1]))
         for _ in range(1 + _FURTHER_TABLES):
             if probes.shape[1] < len(_SHARES) / 50 or size(least, least) > nodes:
                 return

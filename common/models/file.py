@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dkde.common import limits
+from dkde.common import limits, memory
 from dkde.common.errors import Error, FormatError, StorageError
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.protocol import wire
@@ -23,16 +23,19 @@ FORMAT_VERSION = 1
 _MAGIC = b"\x89DKDE\r\n\x1a"
 # The magic and the version, then each section's length and CRC-32.
 _HEADER = struct.Struct("<8sIQIQI")
+# The copies of a file that exist at one time, while protobuf writes or reads it.
+_COPIES = 4
 
 
 def dumps(fitted: "FittedModel") -> bytes:
     """The contents of a model's file."""
-    metadata, body = wire.encode(fitted.metadata), wire.to_message(fitted)
-    body.ClearField("metadata")
-    points = body.SerializeToString(deterministic=True)
-    limits.require("bytes of model", len(metadata) + len(points), limits.MESSAGE_BYTES)
-    sections = (len(metadata), zlib.crc32(metadata), len(points), zlib.crc32(points))
-    return b"".join((_HEADER.pack(_MAGIC, FORMAT_VERSION, *sections), metadata, points))
+    with memory.reserved(_COPIES * memory.held_by(fitted.points), "store the model"):
+        metadata, body = wire.encode(fitted.metadata), wire.to_message(fitted)
+        body.ClearField("metadata")
+        points = body.SerializeToString(deterministic=True)
+        limits.require("bytes of model", len(metadata) + len(points), limits.MESSAGE_BYTES)
+        sections = (len(metadata), zlib.crc32(metadata), len(points), zlib.crc32(points))
+        return b"".join((_HEADER.pack(_MAGIC, FORMAT_VERSION, *sections), metadata, points))
 
 
 def loads(content: bytes, source: str) -> "FittedModel":
@@ -50,14 +53,16 @@ def loads(content: bytes, source: str) -> "FittedModel":
         raise FormatError(f"cannot open {source}: {error}") from None
 
 
-def read(path: Path) -> "FittedModel":
-    """The model in a file."""
+def read(path: Path, source: str | None = None) -> "FittedModel":
+    """The model in a file. `source` names it in errors, in place of its path."""
     # This refuses another kind of file, or one past the limit, before all of it is read.
-    read_metadata(path)
-    return loads(_read_bytes(path), str(path))
+    source = source or str(path)
+    read_metadata(path, source)
+    with memory.reserved(_COPIES * path.stat().st_size, f"open {source}"):
+        return loads(_read_bytes(path), source)
 
 
-def read_metadata(path: Path) -> ModelMetadata:
+def read_metadata(path: Path, source: str | None = None) -> ModelMetadata:
     """Read only what describes a model, not its points."""
     header = _read_bytes(path, _HEADER.size)
     try:
@@ -65,7 +70,7 @@ def read_metadata(path: Path) -> ModelMetadata:
         content = memoryview(_read_bytes(path, _HEADER.size + size))[_HEADER.size :]
         return wire.decode(ModelMetadata, _verified(content, checksum))
     except Error as error:
-        raise FormatError(f"cannot open {path}: {error}") from None
+        raise FormatError(f"cannot open {source or path}: {error}") from None
 
 
 def _read_bytes(path: Path, size: int = -1) -> bytes:

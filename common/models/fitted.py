@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dkde.common import memory
 from dkde.common.density.density import Density
 from dkde.common.density.kernels import kernel_named
 from dkde.common.density.mixture import Mixture
@@ -65,7 +66,8 @@ class FittedModel:
         for key, placement in info.parts.items():
             # A class need not have rows in every stratum.
             if key in self.points:
-                parts.append(on_scales(self.points[key].density(kernel), placement))
+                with memory.reserved(self.points[key].opening_bytes, "open the model"):
+                    parts.append(on_scales(self.points[key].density(kernel), placement))
                 weights.append(self.points[key].total_weight)
         density = parts[0] if len(parts) == 1 else Mixture(parts, weights)
         return on_axes(density, self.metadata.axes)

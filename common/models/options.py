@@ -26,10 +26,9 @@ from dkde.common.errors import OptionError
 from dkde.common.protocol.messages import DEFAULT_TIMEOUT
 from dkde.common.protocol.selection import Selection
 from dkde.common.scales import Log
+from dkde.common.sizes import parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,8 @@ class Budget:
     @classmethod
     def parse(cls, budget: str | float) -> "Budget":
         """Read a share such as 0.05, or a size such as 64KB."""
-        sized = re.fullmatch(r"(\d*\.?\d+)\s*([a-z]+)", str(budget).strip().lower())
-        if sized and sized[2] in _UNITS:
-            return cls(site_bytes=round(float(sized[1]) * _UNITS[sized[2]]))
+        if (size := parse_size(str(budget))) is not None:
+            return cls(site_bytes=size)
         try:
             return cls(share=float(budget))
         except (TypeError, ValueError):

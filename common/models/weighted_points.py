@@ -27,6 +27,11 @@ class WeightedPoints(ABC):
     def total_weight(self) -> float:
         """The weight of the rows that the points stand for."""
 
+    @property
+    @abstractmethod
+    def opening_bytes(self) -> int:
+        """The memory that `density` allocates."""
+
     @abstractmethod
     def density(self, kernel: Kernel) -> Density:
         """The sum of this kernel over the points. Only now is the compiler imported."""
@@ -49,6 +54,10 @@ class ScatteredPoints(WeightedPoints):
     @property
     def total_weight(self) -> float:
         return float(self.weights.sum())
+
+    @property
+    def opening_bytes(self) -> int:
+        return self.points.nbytes + 2 * self.weights.nbytes
 
     def density(self, kernel: Kernel) -> Density:
         from dkde.common.density.points import PointDensity
@@ -73,6 +82,10 @@ class GridPoints(WeightedPoints):
     @property
     def total_weight(self) -> float:
         return float(self.bins.weights.sum())
+
+    @property
+    def opening_bytes(self) -> int:
+        return len(self.bins.weights) * (18 + 2 * len(self.bandwidth))
 
     def density(self, kernel: Kernel) -> Density:
         from dkde.common.density.gridded import grid_density

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from dkde.common import errors, limits
+from dkde.common import errors, limits, memory
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis, corners_on_scales
 from dkde.common.columns import PLURALS, Kind, joint_kind
@@ -186,7 +186,11 @@ def merge_by_class(
     """Merge the summaries of each class. A class may be on one side only."""
     merged = dict(first)
     for label, summary in second.items():
-        merged[label] = merged[label].merge(summary) if label in merged else summary
+        if label in merged:
+            size = summary.merging_copies * memory.held_by((merged[label], summary))
+            with memory.reserved(int(size), "merge the summaries"):
+                summary = merged[label].merge(summary)
+        merged[label] = summary
     return merged
 
 

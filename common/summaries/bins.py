@@ -1,7 +1,6 @@
 """Weights at the occupied nodes of a grid."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +22,8 @@ class Bins(Summary):
     lengths: Integers
     weights: Floats  # of every run, end to end
 
+    merging_copies = 1.5
+
     @classmethod
     def dense(cls, weights: NDArray[Any]) -> Self:
         """Bins that hold a weight for every node of a grid."""
@@ -31,29 +32,36 @@ class Bins(Summary):
     @classmethod
     def add_runs(cls, starts: Integers, lengths: Integers, weights: Floats) -> Self:
         """The sum of runs that may overlap and come in any order."""
+        return cls._sum_of(starts, lengths, [(slice(None), weights)])
+
+    def merge(self, other: Self) -> Self:
+        own = len(self.starts)
+        return self._sum_of(
+            np.concatenate((self.starts, other.starts)),
+            np.concatenate((self.lengths, other.lengths)),
+            [(slice(own), self.weights), (slice(own, None), other.weights)],
+        )
+
+    @classmethod
+    def _sum_of(
+        cls, starts: Integers, lengths: Integers, weights_of_runs: list[tuple[slice, Floats]]
+    ) -> Self:
         order = np.argsort(starts, kind="stable")
         merged_starts, merged_lengths, places = _join_runs(starts, lengths, order)
         nodes = int(merged_lengths.sum())
         advice = "use a larger bandwidth or tolerance, or the method lattice"
         limits.require("occupied grid nodes", nodes, limits.GRID_NODES, advice)
         merged = np.zeros(nodes)
-        _add_at(merged, places, lengths, weights)
+        for runs, weights in weights_of_runs:
+            _add_at(merged, places[runs], lengths[runs], weights)
         return cls(merged_starts, merged_lengths, merged)
 
-    def merge(self, other: Self) -> Self:
-        return self.add_runs(
-            np.concatenate((self.starts, other.starts)),
-            np.concatenate((self.lengths, other.lengths)),
-            np.concatenate((self.weights, other.weights)),
-        )
-
-    @cached_property
+    @property
     def ids(self) -> Integers:
         """The id of the node that each weight belongs to."""
-        shifts = self.starts + self.lengths - self.lengths.cumsum()
-        ids = shifts.repeat(self.lengths)
-        ids += np.arange(len(ids))
-        return ids
+        steps, ends = np.ones(len(self.weights), np.int64), self.starts + self.lengths - 1
+        steps[self.lengths.cumsum() - self.lengths] = self.starts - np.append(0, ends[:-1])
+        return steps.cumsum(out=steps)
 
     @property
     def payload_bytes(self) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from dkde.common import memory
 from dkde.common.arrays import Flags, Floats, Integers
 from dkde.common.compiled import compiled
 from dkde.common.summaries import cubic
@@ -29,6 +30,7 @@ _SORTED_NODES = 2**22  # of the other rows' stencils, at one time
 # Clearing and scanning this many nodes of a window costs as much as sorting one run.
 _NODES_PER_RUN = 64
 _BLOCK = 512  # rows whose places stay in the fastest cache
+_PURPOSE = "bin its rows"
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -36,6 +38,7 @@ def spread(rows: Rows, grid: Grid, stencil: int) -> Bins:
     """Bin rows with `LINEAR` or `CUBIC` weights. A row past the grid counts as on its edge."""
     rows.expect_dimensions(len(grid.shape))
     corner, shape = _window(rows.values, grid, stencil)
+    memory.require(12 * math.prod(shape), _PURPOSE)
     window, outside = np.zeros(math.prod(shape)), np.empty(len(rows.values), np.bool_)
     weights = np.empty(0) if rows.weights is None else rows.weights
     first = np.add(grid.first, corner) + (stencil // 2 - 1)
@@ -86,6 +89,7 @@ def _spread_sorted(rows: Rows, chosen: Integers, grid: Grid, stencil: int) -> It
         index = np.clip(cell.astype(np.int64), first, last) - first
         cells, member = np.unique(index @ strides, return_inverse=True)
         weights = np.ones(len(member)) if rows.weights is None else rows.weights[chosen[part]]
+        memory.require(32 * len(cells) * stencil**d, _PURPOSE)
         stencils = np.zeros(len(cells) * stencil**d)
         own_strides = _strides((stencil,) * d)
         _spread(

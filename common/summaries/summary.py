@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from dkde.common.arrays import Floats
 from dkde.common.errors import FormatError, expect
@@ -41,6 +41,9 @@ class Rows:
 
 class Summary(ABC):
     """A value that merges: across threads, batches, workers, relays and sites alike."""
+
+    # What `merge` allocates at most, as a multiple of the two summaries' bytes.
+    merging_copies: ClassVar[float] = 3
 
     @abstractmethod
     def merge(self, other: Self) -> Self:
