@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, time, timedelta
+from functools import lru_cache
 from typing import Literal
 
 from dkde.common.durations import read_duration
@@ -35,6 +36,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = timedelta(days=1)
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """What two spellings of one column share: `Dep Delay` is `dep_delay`."""
     return re.sub(r"[\s_]+", "_", name.strip()).casefold()
@@ -42,9 +44,10 @@ def column_key(name: str) -> str:
 
 def find_column(name: str, among: Iterable[str]) -> str | None:
     """The spelling of `name` in `among`. Of several, only the exact one will do."""
-    matches = [other for other in among if column_key(other) == column_key(name)]
-    if name in matches:
+    among = list(among)
+    if name in among:
         return name
+    matches = [other for other in among if column_key(other) == column_key(name)]
     if len(matches) > 1:
         raise OptionError(f"column {name!r} could be any of {', '.join(map(repr, matches))}")
     return matches[0] if matches else None

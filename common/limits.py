@@ -4,8 +4,10 @@ import threading
 
 from dkde.common.errors import BusyError, LimitError
 
-# Far above the dimensions in which a kernel estimate means anything.
-DIMENSIONS = 32
+# Columns of a model: enough for small images and embeddings. Their covariance takes 8 MB.
+DIMENSIONS = 1024
+# A table of more columns than this is wide: nothing is done by default for each pair of them.
+NARROW = 32
 # More distinct labels than this are an identifier, not classes.
 CLASSES = 1_000
 # Quantiles in one table of statistics: every thousandth.

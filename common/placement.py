@@ -14,11 +14,25 @@ class Shrinkage:
     """Moves each row towards a centre, to make up for the variance that its kernel adds."""
 
     centre: Floats  # (d,)
-    factors: Floats  # (d,): 1 leaves a row where it is, and 0 puts it at the centre
+    # (d,): 1 leaves a row where it is, and 0 puts it at the centre. Or a (d, d) matrix, which
+    # does that along other axes than the columns.
+    factors: Floats
 
     def __post_init__(self) -> None:
-        valid = self.centre.ndim == 1 and self.factors.shape == self.centre.shape
-        expect(valid and np.isfinite([self.centre, self.factors]).all(), "a shrinkage is not valid")
+        shape = self.centre.shape
+        expect(
+            len(shape) == 1
+            and self.factors.shape in (shape, shape * 2)
+            and np.isfinite(self.centre).all()
+            and np.isfinite(self.factors).all(),
+            "a shrinkage is not valid",
+        )
+
+    def apply(self, points: Floats) -> Floats:
+        """Where the (m, d) points are moved to."""
+        offsets = points - self.centre
+        shrunk = offsets @ self.factors.T if self.factors.ndim == 2 else offsets * self.factors
+        return self.centre + shrunk
 
 
 @dataclass(frozen=True)

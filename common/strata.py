@@ -13,10 +13,7 @@ from dkde.common.arrays import Floats
 from dkde.common.errors import FormatError, expect
 
 MOST_STRATA = 16
-# A stratum takes no row beyond this Mahalanobis distance, which bounds its grid. The widest
-# stratum has no such limit.
-REACH = 7.0
-# Nor does it take a row that another stratum claims a hundred times as strongly.
+# A stratum takes no row that another stratum claims a hundred times as strongly.
 LEAST_ODDS = 0.01
 _SEPARATOR = "\x1f"
 
@@ -66,6 +63,14 @@ class Strata:
     def widest(self) -> int:
         """The stratum that takes the rows which are far from all."""
         return int(self.log_heights.round(6).argmin())
+
+
+def reach_in(dimensions: int) -> float:
+    """The Mahalanobis distance beyond which a stratum takes no row, which bounds its grid.
+
+    A normal row lies at about √d. The widest stratum has no such limit.
+    """
+    return max(7.0, dimensions**0.5 + 4)
 
 
 def part_keys(label: str, strata: int) -> list[str]:

@@ -14,6 +14,7 @@ from dkde.common.automatic.joint_strata import choose_strata, plain_stratum
 from dkde.common.density.kernels import kernel_named
 from dkde.common.errors import DataError
 from dkde.common.inference.stored import StoredCounts
+from dkde.common.limits import NARROW
 from dkde.common.models.report import BYTES_PER_VALUE
 from dkde.common.scales import Log
 from dkde.common.strata import MOST_STRATA
@@ -24,6 +25,7 @@ from dkde.coordinator.design import Design
 from dkde.coordinator.level import Level
 from dkde.coordinator.stratified import stratified_design
 from dkde.coordinator.surveys import Shapes, Surveyor, surveyor_of
+from dkde.coordinator.wide import design_wide
 
 # The part of a budget that the surveys may take.
 _SURVEYS_SHARE = 0.25
@@ -40,6 +42,8 @@ _MOST_TURNS = 1e10
 def design_automatically(level: Level) -> Design:
     """The axes, strata and kernels that suit the rows."""
     columns, room = len(level.selection.columns), np.inf
+    if columns > NARROW:
+        return design_wide(level)
     if level.options.budget:
         # What the surveys may take depends on the numbers of rows, sites and classes.
         moments = level.measure()

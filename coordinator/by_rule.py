@@ -27,11 +27,7 @@ def design_by_rule(level: Level, unmapped: Mapping[str, Moments] | None = None) 
 
     `unmapped` are the moments of the columns as they are, if a round has gathered them already.
     """
-    moments = unmapped or level.measure()
-    axes = level.axes  # Their kinds are known only after a round.
-    if any(axis.is_mapped for axis in axes):
-        axes = _with_circles_cut(level)
-        moments = level.measure(axes)
+    axes, moments = measure_on_axes(level, unmapped or level.measure())
     bandwidths = level.bandwidths(moments, axes)
     declared = np.array(corners_on_scales(axes, *level.selection.range_box))
     classes, centres = [], {}
@@ -47,6 +43,16 @@ def design_by_rule(level: Level, unmapped: Mapping[str, Moments] | None = None) 
         centres[label] = _centres(own, declared, whitening)
     rule = "normal" if level.options.rule == "auto" else level.options.rule or "given"
     return Design(rule, axes, classes, centres)
+
+
+def measure_on_axes(
+    level: Level, unmapped: Mapping[str, Moments]
+) -> tuple[tuple[Axis, ...], Mapping[str, Moments]]:
+    """The axes that the user asked for, and the moments on their scales, which may take a round."""
+    if not any(axis.is_mapped for axis in level.axes):
+        return level.axes, unmapped
+    axes = _with_circles_cut(level)
+    return axes, level.measure(axes)
 
 
 def _with_circles_cut(level: Level) -> tuple[Axis, ...]:

@@ -89,7 +89,8 @@ class Level:
 
     def measure(self, axes: Sequence[Axis] = ()) -> dict[str, Moments]:
         """Each class's count, mean, covariance and range, on the axes' scales."""
-        return self.summarise_classes("counting rows", Measure(), Moments, axes)[0]
+        pairs = self.options.whiten and len(self.selection.columns) > limits.NARROW
+        return self.summarise_classes("counting rows", Measure(pairs), Moments, axes)[0]
 
     def summarise_classes(
         self, purpose: str, aggregator: Aggregator, kind: type[T], axes: Sequence[Axis] = ()

@@ -12,7 +12,7 @@ from dkde.common.automatic.joint_pilot import Pilot
 from dkde.common.axes import Axis
 from dkde.common.models.metadata import ClassInfo
 from dkde.common.placement import Placement, Shrinkage
-from dkde.common.strata import REACH, Strata
+from dkde.common.strata import Strata, reach_in
 from dkde.common.summaries.mapped import kernel_centres
 from dkde.common.summaries.moments import Moments
 from dkde.common.summaries.stratify import divide
@@ -96,7 +96,7 @@ def _centres(
     terms = matrix * (np.array(box) - stratum.mean)[:, None]
     low, high = mean + terms.min(axis=0).sum(axis=1), mean + terms.max(axis=0).sum(axis=1)
     if is_bounded:
-        reach = 1.001 * REACH * np.sqrt(covariance.diagonal())
+        reach = 1.001 * reach_in(len(mean)) * np.sqrt(covariance.diagonal())
         low, high = np.clip([mean - reach, mean + reach], low, high)
     return mean, covariance, low, high
 

@@ -74,7 +74,7 @@ class Surveyor:
 
     def columns(self) -> Shapes:
         """A histogram of each column."""
-        surveys = self._ask("surveying the columns", SurveyColumns(self._column_cells), Survey)
+        surveys = self.ask("surveying the columns", SurveyColumns(self._column_cells), Survey)
         pooled = reduce(Survey.merge, surveys.values())
         each = [pooled, *surveys.values()] if len(surveys) > 1 else [pooled]
         histograms = [[column.histogram() for column in survey.columns] for survey in each]
@@ -82,7 +82,7 @@ class Surveyor:
         crowded = tuple(column.unresolved() for column in pooled.columns)
         if self.room == np.inf and any(map(len, crowded)):
             closer = SurveyColumns(self._column_cells, crowded)
-            finer = list(self._ask("looking closer at the columns", closer, Survey).values())
+            finer = list(self.ask("looking closer at the columns", closer, Survey).values())
             for own, survey in zip(histograms, [reduce(Survey.merge, finer), *finer], strict=False):
                 for position, column in enumerate(survey.columns):
                     if len(column.ends):
@@ -105,7 +105,7 @@ class Surveyor:
             and shapes.pooled[0].effective_count > sum(shapes.rows.values()) / 2
         )
         question = SurveyJointly(coder, capacity, sampled)
-        found = self._ask("surveying the columns jointly", question, JointCells, axes)
+        found = self.ask("surveying the columns jointly", question, JointCells, axes)
         return [found[label].cells.pilot(coder) for label in shapes.rows]
 
     @property
@@ -113,9 +113,10 @@ class Surveyor:
         cell_bytes = 40 * len(self.level.selection.columns)
         return int(min(self.room / cell_bytes, column_summary.DEFAULT_CAPACITY))
 
-    def _ask(
+    def ask(
         self, purpose: str, aggregator: Aggregator, kind: type[T], axes: Sequence[Axis] = ()
     ) -> dict[str, T]:
+        """One survey, whose bytes count as the fit's. The classes are in order."""
         try:
             summaries, sites = self.level.summarise_classes(purpose, aggregator, kind, axes)
         except FormatError as error:
@@ -137,7 +138,7 @@ class MaskedSurveyor(Surveyor):
     def columns(self) -> Shapes:
         low, high = self.level.selection.range_box
         question = CountColumns(tuple(low.tolist()), tuple(high.tolist()), self._slots)
-        found = self._ask("surveying the columns", question, Bins)
+        found = self.ask("surveying the columns", question, Bins)
         totals = np.array([question.totals(bins) for bins in found.values()])
         rows = dict(
             zip(found, np.rint(totals.sum(axis=1) / len(low)).astype(int).tolist(), strict=True)
@@ -149,7 +150,7 @@ class MaskedSurveyor(Surveyor):
         side = largest_side(min(self.room / 8, _MASKED_CELLS), len(axes))
         ends = zip(shapes.pooled, axes, *shapes.box(axes), strict=True)
         question = CountJointly(tuple(_edges(*each, side) for each in ends))
-        found = self._ask("surveying the columns jointly", question, Bins, axes)
+        found = self.ask("surveying the columns jointly", question, Bins, axes)
         return [question.pilot(question.totals(found[label])) for label in shapes.rows]
 
     @property

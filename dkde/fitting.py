@@ -189,7 +189,7 @@ def _refuse_transposed(sources: Iterable[Any]) -> None:
     rows, columns = max(shape[0] for shape in shapes), max(shape[1] for shape in shapes)
     is_flat = rows <= _FEW_ROWS and columns > max(2 * rows, _FEW_COLUMNS)
     total = sum(shape[0] for shape in shapes)
-    if (is_flat and total < columns) or columns > max(rows, limits.DIMENSIONS):
+    if (is_flat and total < columns) or columns > max(total, limits.DIMENSIONS):
         raise DataError(
             f"an array of shape {shapes[0]} is {shapes[0][0]} rows in {shapes[0][1]:,} columns, "
             "since dkde takes (n, d) where scipy takes (d, n); pass its transpose, data.T, "

@@ -18,7 +18,7 @@ from dkde.proto import axes_pb2 as dkde_dot_proto_dot_axes__pb2
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x64kde/proto/summaries.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x15\x64kde/proto/axes.proto\x1a\x19google/protobuf/any.proto\"\t\n\x07Measure\"\xbb\x01\n\x07Moments\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\x0e\n\x06weight\x18\x02 \x01(\x01\x12\x17\n\x0f\x65\x66\x66\x65\x63tive_count\x18\x03 \x01(\x01\x12\x1c\n\x04mean\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07scatter\x18\x05 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1b\n\x03low\x18\x06 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1c\n\x04high\x18\x07 \x01(\x0b\x32\x0e.dkde.v1.Array\"n\n\nSumKernels\x12\x1e\n\x06points\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x0e\n\x06kernel\x18\x02 \x01(\t\x12\x11\n\tbandwidth\x18\x03 \x03(\x01\x12\x1d\n\x05moves\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\")\n\x07LogSums\x12\x1e\n\x06values\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\"E\n\x06Sample\x12\x12\n\nfixed_rows\x18\x01 \x01(\x01\x12\x14\n\x0crows_per_row\x18\x02 \x01(\x01\x12\x11\n\tmost_rows\x18\x03 \x01(\x04\"-\n\x07Samples\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.dkde.v1.SiteSample\"|\n\nSiteSample\x12\x0e\n\x06\x63\x65ntre\x18\x01 \x03(\x01\x12\x0c\n\x04unit\x18\x02 \x01(\x01\x12\x0e\n\x06weight\x18\x03 \x01(\x01\x12\x1f\n\x07offsets\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07weights\x18\x05 \x01(\x0b\x32\x0e.dkde.v1.Array\"A\n\x06Linear\x12\x1b\n\x04grid\x18\x01 \x01(\x0b\x32\r.dkde.v1.Grid\x12\x11\n\x04unit\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_unit\"A\n\x06Spline\x12\x1b\n\x04grid\x18\x01 \x01(\x0b\x32\r.dkde.v1.Grid\x12\x11\n\x04unit\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_unit\"B\n\x04Grid\x12\x0e\n\x06origin\x18\x01 \x03(\x01\x12\x0c\n\x04\x63\x65ll\x18\x02 \x03(\x01\x12\r\n\x05\x66irst\x18\x03 \x03(\x12\x12\r\n\x05shape\x18\x04 \x03(\x03\"h\n\x04\x42ins\x12\x1e\n\x06starts\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07lengths\x18\x02 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07weights\x18\x03 \x01(\x0b\x32\x0e.dkde.v1.Array\"(\n\x06Vector\x12\x1e\n\x06values\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\"\x81\x01\n\x07Sheared\x12(\n\naggregator\x18\x01 \x01(\x0b\x32\x14.google.protobuf.Any\x12%\n\twhitening\x18\x02 \x01(\x0b\x32\x12.dkde.v1.Whitening\x12%\n\tshrinkage\x18\x03 \x01(\x0b\x32\x12.dkde.v1.Shrinkageb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x64kde/proto/summaries.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x15\x64kde/proto/axes.proto\x1a\x19google/protobuf/any.proto\"\x18\n\x07Measure\x12\r\n\x05pairs\x18\x01 \x01(\x08\"\xbb\x01\n\x07Moments\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\x0e\n\x06weight\x18\x02 \x01(\x01\x12\x17\n\x0f\x65\x66\x66\x65\x63tive_count\x18\x03 \x01(\x01\x12\x1c\n\x04mean\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07scatter\x18\x05 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1b\n\x03low\x18\x06 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1c\n\x04high\x18\x07 \x01(\x0b\x32\x0e.dkde.v1.Array\"n\n\nSumKernels\x12\x1e\n\x06points\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x0e\n\x06kernel\x18\x02 \x01(\t\x12\x11\n\tbandwidth\x18\x03 \x03(\x01\x12\x1d\n\x05moves\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\")\n\x07LogSums\x12\x1e\n\x06values\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\"E\n\x06Sample\x12\x12\n\nfixed_rows\x18\x01 \x01(\x01\x12\x14\n\x0crows_per_row\x18\x02 \x01(\x01\x12\x11\n\tmost_rows\x18\x03 \x01(\x04\"-\n\x07Samples\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.dkde.v1.SiteSample\"|\n\nSiteSample\x12\x0e\n\x06\x63\x65ntre\x18\x01 \x03(\x01\x12\x0c\n\x04unit\x18\x02 \x01(\x01\x12\x0e\n\x06weight\x18\x03 \x01(\x01\x12\x1f\n\x07offsets\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07weights\x18\x05 \x01(\x0b\x32\x0e.dkde.v1.Array\"A\n\x06Linear\x12\x1b\n\x04grid\x18\x01 \x01(\x0b\x32\r.dkde.v1.Grid\x12\x11\n\x04unit\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_unit\"A\n\x06Spline\x12\x1b\n\x04grid\x18\x01 \x01(\x0b\x32\r.dkde.v1.Grid\x12\x11\n\x04unit\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_unit\"B\n\x04Grid\x12\x0e\n\x06origin\x18\x01 \x03(\x01\x12\x0c\n\x04\x63\x65ll\x18\x02 \x03(\x01\x12\r\n\x05\x66irst\x18\x03 \x03(\x12\x12\r\n\x05shape\x18\x04 \x03(\x03\"h\n\x04\x42ins\x12\x1e\n\x06starts\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07lengths\x18\x02 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07weights\x18\x03 \x01(\x0b\x32\x0e.dkde.v1.Array\"(\n\x06Vector\x12\x1e\n\x06values\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\"\x81\x01\n\x07Sheared\x12(\n\naggregator\x18\x01 \x01(\x0b\x32\x14.google.protobuf.Any\x12%\n\twhitening\x18\x02 \x01(\x0b\x32\x12.dkde.v1.Whitening\x12%\n\tshrinkage\x18\x03 \x01(\x0b\x32\x12.dkde.v1.Shrinkageb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,29 +26,29 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dkde.proto.summaries_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MEASURE']._serialized_start=113
-  _globals['_MEASURE']._serialized_end=122
-  _globals['_MOMENTS']._serialized_start=125
-  _globals['_MOMENTS']._serialized_end=312
-  _globals['_SUMKERNELS']._serialized_start=314
-  _globals['_SUMKERNELS']._serialized_end=424
-  _globals['_LOGSUMS']._serialized_start=426
-  _globals['_LOGSUMS']._serialized_end=467
-  _globals['_SAMPLE']._serialized_start=469
-  _globals['_SAMPLE']._serialized_end=538
-  _globals['_SAMPLES']._serialized_start=540
-  _globals['_SAMPLES']._serialized_end=585
-  _globals['_SITESAMPLE']._serialized_start=587
-  _globals['_SITESAMPLE']._serialized_end=711
-  _globals['_LINEAR']._serialized_start=713
-  _globals['_LINEAR']._serialized_end=778
-  _globals['_SPLINE']._serialized_start=780
-  _globals['_SPLINE']._serialized_end=845
-  _globals['_GRID']._serialized_start=847
-  _globals['_GRID']._serialized_end=913
-  _globals['_BINS']._serialized_start=915
-  _globals['_BINS']._serialized_end=1019
-  _globals['_VECTOR']._serialized_start=1021
-  _globals['_VECTOR']._serialized_end=1061
-  _globals['_SHEARED']._serialized_start=1064
-  _globals['_SHEARED']._serialized_end=1193
+  _globals['_MEASURE']._serialized_end=137
+  _globals['_MOMENTS']._serialized_start=140
+  _globals['_MOMENTS']._serialized_end=327
+  _globals['_SUMKERNELS']._serialized_start=329
+  _globals['_SUMKERNELS']._serialized_end=439
+  _globals['_LOGSUMS']._serialized_start=441
+  _globals['_LOGSUMS']._serialized_end=482
+  _globals['_SAMPLE']._serialized_start=484
+  _globals['_SAMPLE']._serialized_end=553
+  _globals['_SAMPLES']._serialized_start=555
+  _globals['_SAMPLES']._serialized_end=600
+  _globals['_SITESAMPLE']._serialized_start=602
+  _globals['_SITESAMPLE']._serialized_end=726
+  _globals['_LINEAR']._serialized_start=728
+  _globals['_LINEAR']._serialized_end=793
+  _globals['_SPLINE']._serialized_start=795
+  _globals['_SPLINE']._serialized_end=860
+  _globals['_GRID']._serialized_start=862
+  _globals['_GRID']._serialized_end=928
+  _globals['_BINS']._serialized_start=930
+  _globals['_BINS']._serialized_end=1034
+  _globals['_VECTOR']._serialized_start=1036
+  _globals['_VECTOR']._serialized_end=1076
+  _globals['_SHEARED']._serialized_start=1079
+  _globals['_SHEARED']._serialized_end=1208
 # @@protoc_insertion_point(module_scope)

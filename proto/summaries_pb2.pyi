@@ -25,12 +25,16 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class Measure(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    PAIRS_FIELD_NUMBER: _builtins.int
+    pairs: _builtins.bool
     def __init__(
         self,
+        *,
+        pairs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pairs", b"pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

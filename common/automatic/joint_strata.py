@@ -19,7 +19,7 @@ from dkde.common.automatic.joint_spreads import keep_spreads
 from dkde.common.automatic.joint_walls import with_guessed_walls
 from dkde.common.automatic.rounding import significant
 from dkde.common.axes import Axis
-from dkde.common.strata import REACH
+from dkde.common.strata import reach_in
 
 # Choices are made on at most this many rows, and carried over to the whole table.
 SAMPLE_ROWS = 5000
@@ -214,7 +214,7 @@ def _background(
 def _covering_its_rows(stratum: Stratum) -> Stratum:
     """Shrink so little that each row stays under its own compact kernel."""
     assert stratum.class_centres is not None
-    furthest = REACH * np.sqrt(stratum.covariance.diagonal())
+    furthest = reach_in(len(stratum.mean)) * np.sqrt(stratum.covariance.diagonal())
     furthest += np.abs(stratum.class_centres - stratum.mean).max(axis=0)
     least = 1 - COMPACT_REACH * np.sqrt(stratum.kernel.diagonal()) / furthest
     return replace(stratum, shrinkage=np.maximum(stratum.shrinkage, least))

@@ -35,14 +35,21 @@ _ROUGH_REACH = 5.0  # a Gaussian has 3e-7 of its mass beyond
 
 
 def log_kernel_sums(
-    sources: Floats, weights: Floats | None, points: Floats, kernel: Kernel, bandwidth: Floats
+    sources: Floats,
+    weights: Floats | None,
+    points: Floats,
+    kernel: Kernel,
+    bandwidth: Floats,
+    precision: float = 0.0,
 ) -> Floats:
-    """log Σ w Π K((x − s)/h)/h at each point x, to a relative 1e-10 however far it lies."""
+    """log Σ w Π K((x − s)/h)/h at each point x, to a relative 1e-10 or `precision`, however far."""
     if weights is None:
         weights = np.ones(len(sources))
     if not weights.any():
         return np.full(len(points), -np.inf)
-    return DirectSums(Sources.scattered(sources, weights), kernel, bandwidth, 0.0).logpdf(points)
+    return DirectSums(Sources.scattered(sources, weights), kernel, bandwidth, precision).logpdf(
+        points
+    )
 
 
 class DirectSums:

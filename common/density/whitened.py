@@ -15,6 +15,7 @@ from dkde.common.density.normal_boxes import box_mass
 from dkde.common.density.points import PointDensity
 from dkde.common.density.splines import Stages, TableSeries, Work, integral
 from dkde.common.errors import DataError
+from dkde.common.limits import NARROW
 from dkde.common.threads import parallel_map, slices
 from dkde.common.whitening import Whitening
 
@@ -153,7 +154,9 @@ class Whitened(Density):
 
 
 def _mapped(points: Floats, start: Floats, lower: Floats, end: Floats) -> Floats:
-    """end + lower·(x − start), which numpy is slow to take over rows so short."""
+    """end + lower·(x − start), which numpy is slow to take over short rows."""
+    if len(start) > NARROW and np.isfinite(points).all():
+        return end + (points - start) @ lower.T
     out = np.empty(points.shape)
     _map(frozen(points), frozen(start), frozen(lower), frozen(end), out)
     return out

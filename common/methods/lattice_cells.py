@@ -173,7 +173,9 @@ def _order(keys: Integers, runs: bool) -> Integers:
     if len(keys) > 1:
         equal = np.diff(keys[0, order]) == 0
         tied = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
-        order[tied] = order[tied][np.lexsort(keys[::-1, order[tied]])]
+        # As strings of bytes, keys are compared only as far as they agree.
+        words = np.ascontiguousarray(keys[:, order[tied]].T, ">i8")
+        order[tied] = order[tied][words.view(f"S{8 * len(keys)}")[:, 0].argsort(stable=True)]
     return order
 
 

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.outliers.parts import Part
+from dkde.common.placement import Shrinkage
 
 # No row is taken to give more than this share of the variance in its own direction.
 _MOST_LEVERAGE = 0.95
@@ -67,6 +68,12 @@ def influences(parts: Sequence[Part], places: Floats, shares: Floats) -> list[In
         offsets = part.standard(places)
         if not (part.is_correlated and part.shows_rows):
             found.append(Influence(offsets, 1, none, none))
+        elif part.factors.ndim == 2:
+            # Along each of its axes, the kernel has the share 1 − factor² of the rows' variance.
+            rests = offsets - part.homes(Shrinkage(part.centre, part.factors).apply(places))
+            squares = np.maximum((rests * offsets).sum(axis=1), 0)
+            lengths = np.sqrt(squares / np.maximum((rests**2).sum(axis=1), 1e-300))
+            found.append(Influence(rests * lengths[:, None], 1, none, shares))
         elif part.factors.max() == 1:
             # The kernel is a multiple of the whole table's covariance.
             variance = float(np.median((part.sources**2).sum(axis=0))) / dimensions

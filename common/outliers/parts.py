@@ -14,7 +14,7 @@ from dkde.common.density.density import Density
 from dkde.common.density.kernels import GAUSSIAN
 from dkde.common.models.coordinates import on_scales
 from dkde.common.models.weighted_points import GridPoints, ScatteredPoints, WeightedPoints
-from dkde.common.placement import Placement
+from dkde.common.placement import Placement, Shrinkage
 
 # Rows that were shrunk by a smaller factor cannot be told apart on a grid.
 _LEAST_FACTOR = 0.3
@@ -35,7 +35,7 @@ class Part:
     row_share: float  # of the whole density's mass, that such a row has
     centre: Floats  # (d,), the origin, on the axes' scales
     root: Floats  # (d, d), from standard coordinates to the scales
-    factors: Floats  # (d,), of the shrinkage
+    factors: Floats  # of the shrinkage: (d,), or (d, d) in a wide table
     blur: float  # the variance that a grid has added to each source
     cell: Floats  # (d, all the columns): on the scales, the edges of a coarse lattice's cell
     radius: float  # within which lie the sources that stand for one row
@@ -83,6 +83,8 @@ class Part:
         kept = weights > 0
         cell = root[axes] * sides
         if axes != list(range(len(centre))):
+            # Such a kernel's place depends on the row's other columns too, so it does not show it.
+            factors = (factors if factors.ndim == 1 else np.zeros(len(centre)))[axes]
             density = density.marginal(axes)
             root = np.linalg.cholesky(root[axes] @ root[axes].T).astype(np.float64)
         return cls(
@@ -92,7 +94,7 @@ class Part:
             row_share,
             centre[axes],
             root,
-            factors[axes],
+            factors,
             float(blur),
             cell,
             float(radius),
@@ -115,9 +117,17 @@ class Part:
         """The log of what one row adds to the density at its kernel's centre."""
         return float(np.log(GAUSSIAN.peak / self.root.diagonal()).sum() + np.log(self.row_share))
 
-    def standard(self, places: Floats, factors: Floats | float = 1.0) -> Floats:
-        """Places on the scales, shrunk by `factors`, in standard coordinates."""
-        return ((places - self.centre) * factors) @ np.linalg.inv(self.root).T
+    def standard(self, places: Floats) -> Floats:
+        """Places on the scales, in standard coordinates."""
+        return (places - self.centre) @ self._inverse_root.T
+
+    def homes(self, places: Floats) -> Floats:
+        """Where the kernels of rows at these places lie, in standard coordinates."""
+        return self.standard(Shrinkage(self.centre, self.factors).apply(places))
+
+    @cached_property
+    def _inverse_root(self) -> Floats:
+        return np.linalg.inv(self.root).astype(np.float64)
 
     def places_of_rows(self, chosen: Floats, rng: np.random.Generator) -> Floats:
         """Where on the scales the rows behind some sources, (d, m), lay.
@@ -126,6 +136,8 @@ class Part:
         """
         if not self.shows_rows:
             return self.centre + (self.root @ (chosen + rng.standard_normal(chosen.shape))).T
+        if self.factors.ndim == 2:
+            return self.centre + np.linalg.solve(self.factors, self.root @ chosen).T
         # Dividing by the factors alone would magnify the grid's blur, and widen the tails.
         squares = self.factors**2
         divisors = np.sqrt(np.maximum(squares + self.blur * (1 - squares), 1e-12))

@@ -81,9 +81,9 @@ class Scorer:
         """Sum the kernels afresh, leaving out the nearest shells until they make `left_out`."""
         weights, sums = [], []
         for part, influence, gain in zip(self.parts, shaped, gains, strict=True):
-            homes, radius = part.standard(places, part.factors), part.radius * part.shows_rows
+            homes, radius = part.homes(places), part.radius * part.shows_rows
             # Without the row the centre moves away from it, and so do the shrunk kernels.
-            shift = part.standard(places, 1 - part.factors) * influence.on_centre[:, None]
+            shift = (part.standard(places) - homes) * influence.on_centre[:, None]
             for number, image in enumerate(self._images(places)):
                 queries = part.standard(image) + shift
                 held, logs = sum_by_shell(
@@ -111,4 +111,4 @@ class Scorer:
 
 def _log_own_kernel(part: Part, places: Floats) -> Floats:
     """What a row would add to the density at its own place, if it lay wholly in the part."""
-    return part.log_peak - (part.standard(places, 1 - part.factors) ** 2).sum(axis=1) / 2
+    return part.log_peak - ((part.standard(places) - part.homes(places)) ** 2).sum(axis=1) / 2

@@ -120,6 +120,7 @@ class Layout:
     def of(cls, question: Summarise) -> Self:
         """The layout of the answer. Raises `RefusedError` if it cannot be masked."""
         columns = question.selection.columns
+        limits.require("columns under masks", len(columns), limits.NARROW)
         measured = []
         binned = {}
         end = start = _KINDS + 2 * len(columns)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dkde.common.arrays import Floats
 from dkde.common.compiled import compiled
+from dkde.common.limits import NARROW
 from dkde.common.placement import Shrinkage
 from dkde.common.summaries.summary import Aggregator, Rows, Summary
 from dkde.common.whitening import Whitening
@@ -49,6 +50,10 @@ def kernel_centres(
     """Where the kernels of these rows lie, after the shrinkage and the whitening."""
     if shrinkage is None:
         return whitening.apply(values) if whitening else values
+    if len(shrinkage.centre) > NARROW or shrinkage.factors.ndim == 2:
+        shrunk = shrinkage.apply(values)
+        return whitening.apply(shrunk) if whitening else shrunk
+    # The same in one pass, since numpy is slow over short rows.
     matrix, end = np.diag(shrinkage.factors), shrinkage.centre.copy()
     if whitening:
         matrix, end = whitening.inverse @ matrix, whitening.apply(end)

@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
+from dkde.common import limits
 from dkde.common.arrays import Floats
 from dkde.common.compiled import REORDER, compiled
 from dkde.common.errors import DataError, expect
 from dkde.common.summaries.summary import Aggregator, Rows, Summary, expect_kind
 
 # Rows whose columns stay in the first-level cache while their products are summed.
-_BLOCK = 1024
+_BLOCK, _WIDE_BLOCK = 1024, 64
 # Beyond this a sum of squares could overflow.
 LARGEST = 1e100
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
@@ -26,7 +27,7 @@ class Moments(Summary):
     weight: float
     effective_count: float  # Kish's (Σw)² / Σw²; the count, if there are no weights
     mean: Floats  # (d,)
-    scatter: Floats  # (d, d): Σ w·(x − mean)(x − mean)ᵀ / Σ w
+    scatter: Floats  # (d, d): Σ w·(x − mean)(x − mean)ᵀ / Σ w; or only its diagonal, (d,)
     low: Floats
     high: Floats
 
@@ -34,12 +35,13 @@ class Moments(Summary):
         weight = self.weight + other.weight
         mine, theirs = self.weight / weight, other.weight / weight
         gap = other.mean - self.mean
+        gaps = np.outer(gap, gap) if self.scatter.ndim == 2 else gap * gap
         return type(self)(
             self.count + other.count,
             weight,
             1 / (mine**2 / self.effective_count + theirs**2 / other.effective_count),
             self.mean + theirs * gap,
-            mine * self.scatter + theirs * other.scatter + mine * theirs * gap * gap[:, None],
+            mine * self.scatter + theirs * other.scatter + mine * theirs * gaps,
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
         )
@@ -53,20 +55,24 @@ class Moments(Summary):
     def deviation(self) -> Floats:
         """Each column's sample standard deviation. Exactly zero for a constant column."""
         # Rounding leaves a constant column a variance of about 1e-32 of its square.
-        return np.where(self.low < self.high, np.sqrt(self.covariance.diagonal()), 0.0)
+        return np.where(self.low < self.high, np.sqrt(_diagonal(self.covariance)), 0.0)
 
 
 @dataclass(frozen=True)
 class Measure(Aggregator):
-    """Makes the `Moments` of the rows."""
+    """Makes the `Moments` of the rows. In a wide table, only `pairs` gives the whole scatter."""
+
+    pairs: bool = False
 
     def summarise(self, rows: Rows) -> Moments:
         count, weight = rows.count, rows.total_weight
         shares = np.empty(0) if rows.weights is None else rows.weights / weight
-        mean, scatter, lows, highs = _measure(rows.values, shares)
+        mean, scatter, lows, highs = _measure(rows.values, shares, limits.NARROW)
         low, high = lows.min(axis=1), highs.max(axis=1)
         if not max(-low.min(), high.max(), weight) < LARGEST:
             raise DataError(f"values or weights beyond {LARGEST:g} are too large; rescale them")
+        if len(mean) > limits.NARROW:
+            scatter = _wide_scatter(rows.values - mean, shares) if self.pairs else scatter[0]
         squares = np.square(shares) if rows.counts is None else np.square(shares) / rows.counts
         effective = count if rows.weights is None else 1 / float(squares.sum())
         return Moments(count, weight, effective, mean, scatter, low, high)
@@ -74,9 +80,10 @@ class Measure(Aggregator):
     def check(self, summary: Summary, dimensions: int) -> None:
         moments = expect_kind(summary, Moments)
         vectors = (moments.mean, moments.low, moments.high)
+        is_whole = self.pairs or dimensions <= limits.NARROW
         expect(
             all(vector.shape == (dimensions,) for vector in vectors)
-            and moments.scatter.shape == (dimensions, dimensions),
+            and moments.scatter.shape == ((dimensions, dimensions) if is_whole else (dimensions,)),
             "its moments have the wrong shape",
         )
         expect(
@@ -90,23 +97,35 @@ class Measure(Aggregator):
 
 def _are_possible(mean: Floats, low: Floats, high: Floats, scatter: Floats) -> bool:
     finite = np.isfinite(np.concatenate((mean, low, high, scatter.ravel()))).all()
-    return bool(finite and np.minimum(high - low, scatter.diagonal()).min() >= 0)
+    return bool(finite and np.minimum(high - low, _diagonal(scatter)).min() >= 0)
+
+
+def _diagonal(scatter: Floats) -> Floats:
+    return scatter.diagonal() if scatter.ndim == 2 else scatter
+
+
+def _wide_scatter(centred: Floats, shares: Floats) -> Floats:
+    centred *= np.sqrt(shares[:, None] if len(shares) else 1 / len(centred))
+    return centred.T @ centred
 
 
 @compiled(fastmath=REORDER)
-def _measure(values: Floats, shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def _measure(values: Floats, shares: Floats, narrow: int) -> tuple[Floats, Floats, Floats, Floats]:
     """Centre each block on its own mean and merge the blocks as `Moments.merge` does.
 
-    `shares` are the rows' weights over their sum, or empty if all are equal.
+    `shares` are the rows' weights over their sum, or empty if all are equal. With more columns
+    than `narrow`, the scatter has one line, which holds the variances.
     """
     count, d = values.shape
-    mean, scatter, total = np.zeros(d), np.zeros((d, d)), 0.0
-    block, share = np.empty((d, _BLOCK)), np.full(_BLOCK, 1 / count)
+    is_wide = d > narrow
+    mean, scatter, total = np.zeros(d), np.zeros((1 if is_wide else d, d)), 0.0
+    length = _WIDE_BLOCK if is_wide else _BLOCK
+    block, share = np.empty((d, length)), np.full(length, 1 / count)
     middle, gap = np.empty(d), np.empty(d)
     # An extreme for each place in a block, because one running extreme would not vectorise.
-    lows, highs = np.full((d, _BLOCK), _HUGE), np.full((d, _BLOCK), -_HUGE)
-    for start in range(0, count, _BLOCK):
-        size = min(_BLOCK, count - start)
+    lows, highs = np.full((d, length), _HUGE), np.full((d, length), -_HUGE)
+    for start in range(0, count, length):
+        size = min(length, count - start)
         weight = size / count
         if len(shares):
             weight = 0.0
@@ -127,10 +146,12 @@ def _measure(values: Floats, shares: Floats) -> tuple[Floats, Floats, Floats, Fl
         part = weight / max(total, _TINY)
         for a in range(d):
             mean[a] += gap[a] * part
-            for b in range(a + 1):
+            for b in range(a if is_wide else 0, a + 1):
                 product, x, y = 0.0, middle[a], middle[b]
                 for i in range(size):
                     product += share[i] * (block[a, i] - x) * (block[b, i] - y)
-                scatter[a, b] += product + gap[a] * gap[b] * weight * (1 - part)
-                scatter[b, a] = scatter[a, b]
+                product += gap[a] * gap[b] * weight * (1 - part)
+                scatter[0 if is_wide else b, a] += product
+                if b < a:
+                    scatter[a, b] = scatter[b, a]
     return mean, scatter, lows, highs

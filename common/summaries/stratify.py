@@ -9,7 +9,7 @@ from dkde.common.arrays import Floats, Integers
 from dkde.common.axes import Axis
 from dkde.common.compiled import compiled
 from dkde.common.errors import DataError
-from dkde.common.strata import LEAST_ODDS, REACH, Strata
+from dkde.common.strata import LEAST_ODDS, Strata, reach_in
 from dkde.common.summaries.summary import Rows
 from dkde.common.threads import slices
 
@@ -39,12 +39,13 @@ def divide(rows: Rows, strata: Strata) -> list[tuple[Floats, Floats]]:
     columns = np.empty((len(strata), dimensions + (rows.counts is not None), count))
     weights, filled = np.empty((len(strata), count)), np.zeros(len(strata), np.int64)
     mixture = strata.means.copy(), strata.standardisers, strata.log_peaks, strata.widest
+    reach = reach_in(dimensions)
     for part in slices(count, _CHUNK // dimensions):
         chunk = np.array(rows.values[part].T, order="C")
         own = np.ones(chunk.shape[1]) if rows.weights is None else rows.weights[part].copy()
         if rows.counts is not None:
             chunk = np.vstack((chunk, rows.counts[part]))
-        _divide(chunk, own, *mixture, columns, weights, filled)
+        _divide(chunk, own, *mixture, reach, columns, weights, filled)
     return [(columns[k, :, :size], weights[k, :size]) for k, size in enumerate(filled)]
 
 
@@ -56,6 +57,7 @@ def _divide(
     standardisers: Floats,
     log_peaks: Floats,
     widest: int,
+    reach: float,
     columns: Floats,
     weights: Floats,
     filled: Integers,
@@ -82,7 +84,7 @@ def _divide(
                         distance[i] += factor * (values[i] - mean)
                 for i in range(count):
                     squares[i] += distance[i] * distance[i]
-            limit, log_peak = np.inf if k == widest else REACH**2, log_peaks[k]
+            limit, log_peak = np.inf if k == widest else reach**2, log_peaks[k]
             for i in range(count):
                 score = log_peak - min(squares[i], 1e299) / 2
                 squares[i] = score if squares[i] <= limit else -np.inf
