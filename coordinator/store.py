@@ -1,11 +1,16 @@
-"""The coordinator's models: a file for each."""
+"""The coordinator's models, their owners and their earlier versions.
 
-import os
+The model `heart` is `heart.dkde`, and its third version, once replaced, `earlier/heart@3.dkde`.
+The owner and the version's number are in the file, so that one rename changes them all.
+"""
+
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from dkde.common.errors import (
     BusyError,
@@ -13,30 +18,47 @@ from dkde.common.errors import (
     ExistsError,
     NotFoundError,
     OptionError,
+    RefusedError,
     StorageError,
 )
 from dkde.common.models import file
 from dkde.common.models.metadata import ModelMetadata
-from dkde.common.models.requests import Listing
+from dkde.common.models.requests import EARLIER_VERSIONS, Listing
+from dkde.common.rpc.logs import logger
 from dkde.common.storage import make_folder, read_file, write_atomically
+from dkde.coordinator.caller import Caller
+from dkde.coordinator.model_files import CheckedFiles, stamp_of
 from dkde.coordinator.open_models import OpenModel, OpenModels, Stamp
 
+T = TypeVar("T")
+
 _NAME = re.compile(r"\w[\w.-]{0,59}")
+_VERSION = re.compile(r"(.+)@([1-9][0-9]{0,8})")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a fit is to record in the model that it stores."""
+
+    owner: str | None
+    model_version: int
 
 
 class Store:
-    """A folder of models. Threads may share one."""
+    """A folder of models. Threads may share one. What reads a model also takes `NAME@VERSION`."""
 
-    def __init__(self, folder: Path, open_models: OpenModels) -> None:
-        self._folder = make_folder(folder)
-        self._open_models = open_models
+    def __init__(self, folder: Path, open_models: OpenModels, keep: int = EARLIER_VERSIONS) -> None:
+        self._folder, self._earlier = make_folder(folder), make_folder(folder / "earlier")
+        self._open_models, self._keep = open_models, keep
+        self._checked = CheckedFiles()
         self._claims: set[str] = set()
         self._claiming = threading.Lock()
-        for draft in folder.glob(".*.partial"):  # left by a crash
+        self._changing = threading.Lock()
+        for draft in folder.glob("**/.*.partial"):  # left by a crash
             draft.unlink(missing_ok=True)
 
     @contextmanager
-    def claim(self, name: str, replace: bool) -> Iterator[None]:
+    def claim(self, name: str, replace: bool, caller: Caller) -> Iterator[Claim]:
         """Keep a name for one fit, so that a clash shows before the work and not after it."""
         path = Path(self._path(name))
         with self._claiming:
@@ -46,59 +68,168 @@ class Store:
                 raise BusyError(f"busy with another fit of {name}; try again later")
             self._claims.add(name)
         try:
-            yield
+            with self._changing:
+                owner = None if caller.is_anonymous else caller.name
+                if path.exists():
+                    owner = self._require_owner(name, caller, "replace")
+                claim = Claim(owner, max(self._versions(name), default=0) + 1)
+            yield claim
         finally:
             self._claims.remove(name)
 
     def save(self, name: str, content: bytes) -> None:
-        """Store a model's file, in place of any of that name."""
-        write_atomically(Path(self._path(name)), content)
-        self._open_models.forget(name)
+        """Store a model's file. Any that it replaces becomes an earlier version."""
+        path = Path(self._path(name))
+        with self._changing:
+            with self._keeping_copy(name) if self._keep and path.exists() else nullcontext():
+                write_atomically(path, content)
+            self._open_models.forget(name)
+            for version in sorted(self._earlier_versions(name), reverse=True)[self._keep :]:
+                with suppress(StorageError):  # The fit is stored, and the next one tries again.
+                    self._delete(self._earlier_path(name, version))
 
-    def remove(self, name: str) -> None:
-        """Delete a model."""
-        try:
-            self._existing(name).unlink(missing_ok=True)
-        except OSError as error:
-            raise StorageError(f"cannot remove model {name}: {error.strerror}") from None
-        self._open_models.forget(name)
+    @contextmanager
+    def removing(self, name: str, caller: Caller) -> Iterator[None]:
+        """Delete a model with all its versions, or one earlier version, after the block.
 
-    def content(self, name: str) -> bytes:
-        """A model's file."""
-        return read_file(self._existing(name))
+        The block runs only if there is such a model, and the caller may remove it.
+        """
+        model, version = _split(name)
+        with self._changing:
+            path = Path(self._locate(name)[0])
+            self._require_owner(model, caller, "remove")
+            if version and version == self._current_version(model):
+                raise OptionError(f"{name} is the current version; replace it, or remove {model}")
+            yield
+            # The current version goes last, so that a crash leaves a model that can be removed.
+            for earlier in [] if version else self._earlier_versions(model):
+                self._delete(self._earlier_path(model, earlier))
+            self._delete(path)
+
+    def content(self, name: str) -> tuple[bytes, ModelMetadata]:
+        """A model's file, and its metadata."""
+        return self._read(name, lambda path, _: self._checked.content(Path(path), name))
 
     def metadata(self, name: str) -> ModelMetadata:
-        """A model's metadata, read without its points."""
-        return file.read_metadata(self._existing(name))
-
-    def listing(self) -> Listing:
-        """Every model's metadata, and why any cannot be read."""
-        records, problems = {}, {}
-        for path in self._folder.glob(f"*{file.SUFFIX}"):
-            try:
-                records[path.stem] = self.metadata(path.stem)
-            except NotFoundError:
-                continue
-            except Error as error:
-                problems[path.stem] = str(error)
-        return Listing(records, problems)
+        """A model's metadata."""
+        return self._read(name, lambda path, _: self._checked.metadata(Path(path), name))
 
     def open(self, name: str) -> OpenModel:
         """The model as its file is now. Whoever holds it keeps it through a refit."""
-        return self._open_models.get(name, self._path(name), self._stamp(name))
+        return self._read(name, lambda path, stamp: self._open_models.get(name, path, stamp))
 
-    def _existing(self, name: str) -> Path:
-        self._stamp(name)
-        return Path(self._path(name))
+    def listing(self) -> Listing:
+        """Every model's metadata, and why any cannot be read."""
+        return self._list(path.stem for path in self._folder.glob(f"*{file.SUFFIX}"))
 
-    def _stamp(self, name: str) -> Stamp:
+    def versions(self, name: str) -> Listing:
+        """The same for each version of one model, as `NAME@VERSION`."""
+        stamp_of(self._path(name), name)
+        return self._list(f"{name}@{version}" for version in self._versions(name))
+
+    def scrub(self) -> None:
+        """Read every file, and log the damaged ones. A disk can change a file and leave no sign."""
+        for path in self._folder.glob(f"**/*{file.SUFFIX}"):
+            try:
+                self._checked.check(path, path.stem)
+            except Error as error:
+                if path.exists():
+                    logger.error("damaged model", extra={"fields": {"error": str(error)}})
+
+    @contextmanager
+    def _keeping_copy(self, name: str) -> Iterator[None]:
+        """Copy the current version before the block replaces it. A crash leaves a spare copy."""
+        path, copy = Path(self._path(name)), self._earlier_path(name, self._current_version(name))
+        stamp = stamp_of(path, name)
+        write_atomically(copy, read_file(path))
         try:
-            found = os.stat(self._path(name))  # noqa: PTH116  (a Path costs more than the query)
-        except FileNotFoundError:
-            raise NotFoundError(f"no model is named {name}") from None
+            yield
+        finally:
+            if stamp_of(path, name) == stamp:
+                self._delete(copy)
+
+    def _list(self, names: Iterable[str]) -> Listing:
+        records, problems = {}, {}
+        for name in names:
+            try:
+                records[name] = self.metadata(name)
+            except NotFoundError:
+                continue
+            except Error as error:
+                problems[name] = str(error)
+        return Listing(records, problems)
+
+    def _read(self, name: str, read: Callable[[str, Stamp], T]) -> T:
+        """Read a model's file, and again if it was replaced or removed meanwhile."""
+        while True:
+            place = self._locate(name)
+            try:
+                result = read(*place)
+            except Error:
+                if self._locate(name) == place:
+                    raise
+                continue
+            # Either the old or the new file will do, unless the name asks for one version.
+            if "@" not in name or self._locate(name) == place:
+                return result
+
+    def _locate(self, name: str) -> tuple[str, Stamp]:
+        model, version = _split(name)
+        path = self._path(model)
+        stamp = stamp_of(path, model)
+        if version is None or version == self._current_version(model):
+            return path, stamp
+        try:
+            path = str(self._earlier_path(model, version))
+            return path, stamp_of(path, name)
+        except NotFoundError:
+            kept = ", ".join(map(str, self._versions(model)))
+            raise NotFoundError(f"model {model} has no version {version}, only {kept}") from None
+
+    def _require_owner(self, name: str, caller: Caller, verb: str) -> str | None:
+        """Refuse a caller who may not change a model, and return its owner."""
+        earlier = sorted(self._earlier_versions(name), reverse=True)
+        # Every version has the same owner, so any will tell if the current one is damaged.
+        for path in (Path(self._path(name)), *(self._earlier_path(name, v) for v in earlier)):
+            try:
+                owner = file.read_metadata(path).owner
+            except Error:
+                continue
+            if not caller.may_change(owner):
+                raise RefusedError(f"only {owner} or the coordinator's operator may {verb} {name}")
+            return owner
+        if not caller.is_operator:
+            raise RefusedError(
+                f"the owner of {name} cannot be read, "
+                f"so only the coordinator's operator may {verb} it"
+            )
+        return None
+
+    def _versions(self, name: str) -> list[int]:
+        current = [self._current_version(name)] if Path(self._path(name)).exists() else []
+        return sorted({*current, *self._earlier_versions(name)})
+
+    def _current_version(self, name: str) -> int:
+        """A file of 0.1.0 has no number, nor has a damaged one. It follows the earlier versions."""
+        with suppress(Error):
+            if version := file.read_metadata(Path(self._path(name))).model_version:
+                return version
+        return max(self._earlier_versions(name), default=0) + 1
+
+    def _earlier_versions(self, name: str) -> list[int]:
+        found = (_split(path.stem) for path in self._earlier.glob(f"{name}@*{file.SUFFIX}"))
+        return [version for _, version in found if version]
+
+    def _delete(self, path: Path) -> None:
+        try:
+            path.unlink(missing_ok=True)
         except OSError as error:
-            raise StorageError(f"cannot open model {name}: {error.strerror}") from None
-        return found.st_size, found.st_ino, found.st_mtime_ns
+            raise StorageError(f"cannot remove model {path.stem}: {error.strerror}") from None
+        self._open_models.forget(path.stem)
+        self._checked.forget(path)
+
+    def _earlier_path(self, name: str, version: int) -> Path:
+        return self._earlier / f"{name}@{version}{file.SUFFIX}"
 
     def _path(self, name: str) -> str:
         if not _NAME.fullmatch(name) or name.endswith(file.SUFFIX):
@@ -107,3 +238,9 @@ class Store:
                 f"'.', with neither '-' nor '.' first and no {file.SUFFIX} last"
             )
         return f"{self._folder}/{name}{file.SUFFIX}"
+
+
+def _split(name: str) -> tuple[str, int | None]:
+    """The model and the version in `heart@3`, or in plain `heart`."""
+    match = _VERSION.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, None)

@@ -47,6 +47,7 @@ from dkde.common.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from dkde import plots as plots
+    from dkde.common.models.jobs import Job
     from dkde.common.models.report import Report, SiteReport
     from dkde.common.protocol.status import SiteStatus, Status
     from dkde.comparison import Comparison, Difference, compare
@@ -71,6 +72,7 @@ __all__ = [
     "Federation",
     "FormatError",
     "Frame",
+    "Job",
     "LimitError",
     "Model",
     "NotFoundError",
@@ -100,6 +102,7 @@ _MODULES = {
     "Description": "dkde.description",
     "Federation": "dkde.federation",
     "Frame": "dkde.frames",
+    "Job": "dkde.common.models.jobs",
     "Model": "dkde.model",
     "Report": "dkde.common.models.report",
     "SiteReport": "dkde.common.models.report",

@@ -2,20 +2,20 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import grpc
 import numpy as np
-from google.protobuf.empty_pb2 import Empty
 
+from dkde.client.base import drain, sendable
+from dkde.client.jobs import Jobs
+from dkde.client.stored import StoredModels, open_model
 from dkde.common.arrays import Floats
 from dkde.common.columns import column_key
 from dkde.common.declarations import names
 from dkde.common.errors import BusyError, DataError, Error, OptionError, UnreachableError, expect
 from dkde.common.labels import class_key
-from dkde.common.models import file
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.models.options import FitOptions, takes_describe_options, takes_fit_options
 from dkde.common.models.requests import (
@@ -23,7 +23,6 @@ from dkde.common.models.requests import (
     USUAL_PROBABILITIES,
     DescribeRequest,
     FitRequest,
-    Listing,
     ModelColumns,
     StatusRequest,
 )
@@ -33,19 +32,16 @@ from dkde.common.protocol.messages import DEFAULT_TIMEOUT
 from dkde.common.protocol.selection import row_columns
 from dkde.common.protocol.status import Status
 from dkde.common.rpc.address import Address
-from dkde.common.rpc.chunks import CHUNK_BYTES, Progress, join
+from dkde.common.rpc.chunks import CHUNK_BYTES, Progress
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, choose_tls
 from dkde.description import Description
 from dkde.points import as_points
-from dkde.proto.coordinator_pb2 import ModelName, Query, Values
-from dkde.proto.coordinator_pb2_grpc import CoordinatorStub
+from dkde.proto.coordinator_pb2 import Query, Values
 from dkde.verification import POINTS, Verification, verify
 
 if TYPE_CHECKING:
     from dkde.model import Model
-
-T = TypeVar("T")
 
 _logger = logging.getLogger("dkde")
 # How often a query starts again because a refit has changed the model's columns.
@@ -82,7 +78,7 @@ def connect(
     return Federation(Endpoint(Address.parse(address), COORDINATOR, choose_tls(folder, insecure)))
 
 
-class Federation:
+class Federation(StoredModels, Jobs):
     """A client of a coordinator, and through it of the sites.
 
     Get one from `connect` or `local`. Threads may share it, and a `with` block closes it.
@@ -95,31 +91,8 @@ class Federation:
 
     def __init__(self, endpoint: Endpoint, not_fitted: Sequence[str] = ()) -> None:
         """`not_fitted` are columns that a fit leaves out unless it names them."""
-        self._endpoint, self._not_fitted = endpoint, not_fitted
-        self._connected: tuple[grpc.Channel, CoordinatorStub] | None = None
-        self._closed = False
-        # The columns that each model last had, also as encoded. Every query has them confirmed.
-        self._columns: dict[str, tuple[ModelColumns, bytes]] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return f"<dkde.Federation at {self._endpoint.address}>"
-
-    def close(self) -> None:
-        """Close the connection. Any later call is an error.
-
-        Examples
-        --------
-        >>> client = dkde.connect()
-        >>> client.close()
-        """
-        self._closed = True
-        self._endpoint.close()
+        super().__init__(endpoint)
+        self._not_fitted = not_fitted
 
     @takes_fit_options
     def fit(
@@ -141,7 +114,8 @@ class Federation:
         name : str, optional
             The coordinator stores the model under this name. Without one it keeps nothing.
         replace : bool
-            Whether to replace a stored model of that name.
+            Whether to replace a stored model of that name, which then becomes an earlier version.
+            Only its owner or the coordinator's operator may.
         progress : callable, optional
             Called with a line of text as each stage of the fit begins.
 
@@ -156,7 +130,7 @@ class Federation:
         """
         columns = self._common_columns(options) if columns is None else columns
         request = FitRequest(FitOptions.parse(columns, **options), name, replace, download=True)
-        return _model(self.submit(request, progress), "the new model")
+        return open_model(self.submit(request, progress), "the new model")
 
     def submit(self, request: FitRequest, progress: Progress | None = None) -> bytes:
         """Send a prepared request for a fit. Most programs call `fit`, which is built on this.
@@ -214,106 +188,6 @@ class Federation:
         columns = self._common_columns(options) if columns is None else columns
         return self._describe(DescribeRequest.parse(columns, p, **options), progress)
 
-    def model(self, name: str) -> "Model":
-        """Download a stored model.
-
-        Parameters
-        ----------
-        name : str
-            The model's name at the coordinator.
-
-        Returns
-        -------
-        Model
-
-        Examples
-        --------
-        >>> fed.model("heart").classes
-        ['healthy', 'sick']
-        """
-        return _model(self.download(name), f"model {name}")
-
-    def download(self, name: str) -> bytes:
-        """Download the file of a stored model, without opening it.
-
-        Parameters
-        ----------
-        name : str
-            The model's name at the coordinator.
-
-        Returns
-        -------
-        bytes
-            The contents of a `.dkde` file.
-
-        Examples
-        --------
-        >>> with open("copy.dkde", "wb") as copy:
-        ...     size = copy.write(fed.download("heart"))
-        >>> dkde.load("copy.dkde").n
-        1000
-        """
-        return self._fetch("GetModel", ModelName(name=_text(name)))
-
-    def record(self, name: str) -> ModelMetadata:
-        """Fetch the description of a stored model, without its density.
-
-        Parameters
-        ----------
-        name : str
-            The model's name at the coordinator.
-
-        Returns
-        -------
-        ModelMetadata
-            Its options, bandwidth and report.
-
-        Examples
-        --------
-        >>> fed.record("heart").report.rows
-        1000
-        """
-        content = self._fetch("GetRecord", ModelName(name=_text(name)))
-        metadata = wire.decode(ModelMetadata, content)
-        columns = ModelColumns(metadata.columns, metadata.kinds)
-        self._columns[name] = columns, wire.encode(columns)
-        return metadata
-
-    def models(self) -> dict[str, ModelMetadata]:
-        """List the stored models. One that cannot be read is left out, with a warning.
-
-        Returns
-        -------
-        dict
-            For each name, what `record` returns.
-
-        Examples
-        --------
-        >>> list(fed.models())
-        ['heart']
-        """
-        listing = wire.decode(Listing, self._fetch("ListModels", Empty()))
-        for problem in listing.problems.values():
-            _logger.warning("%s", problem)
-        return dict(listing.records)
-
-    def remove(self, name: str) -> None:
-        """Delete a stored model.
-
-        Parameters
-        ----------
-        name : str
-            The model's name at the coordinator.
-
-        Examples
-        --------
-        >>> draft = fed.fit("age", name="draft")
-        >>> fed.remove("draft")
-        >>> "draft" in fed.models()
-        False
-        """
-        self._call(lambda stub: stub.RemoveModel(ModelName(name=_text(name))))
-
     def status(
         self, columns: str | Iterable[str] = (), *, timeout: float = STATUS_TIMEOUT
     ) -> Status:
@@ -344,7 +218,7 @@ class Federation:
         Parameters
         ----------
         name : str
-            The model's name at the coordinator.
+            The model's name at the coordinator, or `NAME@VERSION`.
         points : array_like, frame or path
             m points, in any form that `Model` describes.
         exact : bool
@@ -370,7 +244,7 @@ class Federation:
         Parameters
         ----------
         name : str
-            The model's name at the coordinator.
+            The model's name at the coordinator, or `NAME@VERSION`.
         points : array_like, frame or path
             m points, in any form that `Model` describes.
         exact : bool
@@ -445,7 +319,7 @@ class Federation:
         return verify(model, partial(self.exact_logpdf, model.record), count, seed)
 
     def _query(self, name: str, points: Any, query: Query) -> Floats:
-        query.name = _text(name)
+        query.name = sendable(name)
         known = self._columns.get(name)
         for _ in range(_ATTEMPTS):
             columns, query.axes = known or self._learn_columns(name)
@@ -480,7 +354,7 @@ class Federation:
             for start in range(rows, len(points), rows):
                 yield Query(points=points[start : start + rows].tobytes())
 
-        return self._call(lambda stub: _drain(stub.EvaluateMany(queries()), list))
+        return self._call(lambda stub: drain(stub.EvaluateMany(queries()), list))
 
     def _describe(self, request: DescribeRequest, progress: Progress | None) -> Description:
         content = self._fetch("Describe", wire.to_message(request), progress)
@@ -512,43 +386,10 @@ class Federation:
     def _status(self, request: StatusRequest) -> Status:
         return wire.decode(Status, self._fetch("GetStatus", wire.to_message(request)))
 
-    def _fetch(self, method: str, request: object, progress: Progress | None = None) -> bytes:
-        return self._call(
-            lambda stub: _drain(getattr(stub, method)(request), lambda call: join(call, progress))
-        )
-
-    def _call(self, use: Callable[[CoordinatorStub], T]) -> T:
-        if self._closed:
-            raise OptionError("the connection to the coordinator has been closed")
-        channel, connected = self._endpoint.channel(), self._connected
-        if connected is None or connected[0] is not channel:
-            connected = self._connected = channel, CoordinatorStub(channel)
-        try:
-            return use(connected[1])
-        except grpc.RpcError as failed:
-            raise self._endpoint.explain(failed) from None
-
-
-def _drain(call: Any, read: Callable[[Any], T]) -> T:
-    """Read a stream. If that is interrupted, the coordinator and its sites stop working on it."""
-    try:
-        return read(call)
-    finally:
-        call.cancel()
-
 
 def _query(label: object, **fields: Any) -> Query:
     count = len(label) if isinstance(label, tuple | list) else 1
-    return Query(label=None if label is None else _text(class_key(label, count)), **fields)
-
-
-def _text(name: str) -> str:
-    """Bytes on a command line that are not UTF-8 become text that cannot be sent."""
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        raise OptionError(f"{name!r} is not valid UTF-8") from None
-    return name
+    return Query(label=None if label is None else sendable(class_key(label, count)), **fields)
 
 
 def _values(answers: list[Values], count: int, what: str) -> Floats:
@@ -557,9 +398,3 @@ def _values(answers: list[Values], count: int, what: str) -> Floats:
     content = bytearray().join([answer.values for answer in answers])
     expect(len(content) == 8 * count, "the coordinator's answer has the wrong length")
     return np.frombuffer(content, "<f8")
-
-
-def _model(content: bytes, source: str) -> "Model":
-    from dkde.model import Model
-
-    return Model(file.loads(content, source))

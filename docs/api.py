@@ -31,8 +31,9 @@ def public_names() -> Iterator[tuple[str, Any]]:
     for name in sorted(exported, key=rank):
         yield f"dkde.{name}", exported[name]
         if inspect.isclass(exported[name]):
-            # A model's methods are spread over the classes in dkde.queries.
-            bases = [each for each in exported[name].__mro__ if ".queries." in each.__module__]
+            # Methods are spread over the classes in dkde.queries and dkde.client.
+            parts = ("dkde.queries.", "dkde.client.")
+            bases = [each for each in exported[name].__mro__ if each.__module__.startswith(parts)]
             own = [exported[name], *bases]
             for key, member in (item for each in own[::-1] for item in vars(each).items()):
                 is_method = inspect.isfunction(member) or isinstance(member, property)

@@ -47,9 +47,24 @@ class CoordinatorStub:
                 request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
                 response_deserializer=dkde_dot_proto_dot_site__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.ListVersions = channel.unary_stream(
+                '/dkde.v1.Coordinator/ListVersions',
+                request_serializer=dkde_dot_proto_dot_coordinator__pb2.ModelName.SerializeToString,
+                response_deserializer=dkde_dot_proto_dot_site__pb2.Chunk.FromString,
+                _registered_method=True)
         self.RemoveModel = channel.unary_unary(
                 '/dkde.v1.Coordinator/RemoveModel',
                 request_serializer=dkde_dot_proto_dot_coordinator__pb2.ModelName.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.ListJobs = channel.unary_stream(
+                '/dkde.v1.Coordinator/ListJobs',
+                request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+                response_deserializer=dkde_dot_proto_dot_site__pb2.Chunk.FromString,
+                _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/dkde.v1.Coordinator/CancelJob',
+                request_serializer=dkde_dot_proto_dot_coordinator__pb2.JobId.SerializeToString,
                 response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                 _registered_method=True)
         self.Evaluate = channel.unary_unary(
@@ -109,7 +124,27 @@ class CoordinatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListVersions(self, request, context):
+        """A Listing, by NAME@VERSION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RemoveModel(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobs(self, request, context):
+        """A JobListing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -161,9 +196,24 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                     response_serializer=dkde_dot_proto_dot_site__pb2.Chunk.SerializeToString,
             ),
+            'ListVersions': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListVersions,
+                    request_deserializer=dkde_dot_proto_dot_coordinator__pb2.ModelName.FromString,
+                    response_serializer=dkde_dot_proto_dot_site__pb2.Chunk.SerializeToString,
+            ),
             'RemoveModel': grpc.unary_unary_rpc_method_handler(
                     servicer.RemoveModel,
                     request_deserializer=dkde_dot_proto_dot_coordinator__pb2.ModelName.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                    response_serializer=dkde_dot_proto_dot_site__pb2.Chunk.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=dkde_dot_proto_dot_coordinator__pb2.JobId.FromString,
                     response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
             'Evaluate': grpc.unary_unary_rpc_method_handler(
@@ -350,6 +400,33 @@ class Coordinator:
             _registered_method=True)
 
     @staticmethod
+    def ListVersions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/dkde.v1.Coordinator/ListVersions',
+            dkde_dot_proto_dot_coordinator__pb2.ModelName.SerializeToString,
+            dkde_dot_proto_dot_site__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def RemoveModel(request,
             target,
             options=(),
@@ -365,6 +442,60 @@ class Coordinator:
             target,
             '/dkde.v1.Coordinator/RemoveModel',
             dkde_dot_proto_dot_coordinator__pb2.ModelName.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/dkde.v1.Coordinator/ListJobs',
+            google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            dkde_dot_proto_dot_site__pb2.Chunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dkde.v1.Coordinator/CancelJob',
+            dkde_dot_proto_dot_coordinator__pb2.JobId.SerializeToString,
             google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -28,7 +28,12 @@ class CoordinatorStub:
     """A ModelMetadata."""
     ListModels: _grpc.UnaryStreamMultiCallable[_empty_pb2.Empty, _site_pb2.Chunk]
     """A Listing."""
+    ListVersions: _grpc.UnaryStreamMultiCallable[_coordinator_pb2.ModelName, _site_pb2.Chunk]
+    """A Listing, by NAME@VERSION."""
     RemoveModel: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.ModelName, _empty_pb2.Empty]
+    ListJobs: _grpc.UnaryStreamMultiCallable[_empty_pb2.Empty, _site_pb2.Chunk]
+    """A JobListing."""
+    CancelJob: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.JobId, _empty_pb2.Empty]
     Evaluate: _grpc.UnaryUnaryMultiCallable[_coordinator_pb2.Query, _coordinator_pb2.Values]
     EvaluateMany: _grpc.StreamStreamMultiCallable[_coordinator_pb2.Query, _coordinator_pb2.Values]
     """Later queries hold only points. One model answers them all, even if it is replaced meanwhile."""
@@ -83,9 +88,32 @@ class CoordinatorServicer(metaclass=_abc_1.ABCMeta):
         """A Listing."""
 
     @_abc_1.abstractmethod
+    def ListVersions(
+        self,
+        request: _coordinator_pb2.ModelName,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_site_pb2.Chunk]:
+        """A Listing, by NAME@VERSION."""
+
+    @_abc_1.abstractmethod
     def RemoveModel(
         self,
         request: _coordinator_pb2.ModelName,
+        context: _grpc.ServicerContext,
+    ) -> _empty_pb2.Empty: ...
+
+    @_abc_1.abstractmethod
+    def ListJobs(
+        self,
+        request: _empty_pb2.Empty,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_site_pb2.Chunk]:
+        """A JobListing."""
+
+    @_abc_1.abstractmethod
+    def CancelJob(
+        self,
+        request: _coordinator_pb2.JobId,
         context: _grpc.ServicerContext,
     ) -> _empty_pb2.Empty: ...
 

@@ -222,8 +222,12 @@ class ModelMetadata(_message.Message):
     CREATED_FIELD_NUMBER: _builtins.int
     CHOSEN_AXES_FIELD_NUMBER: _builtins.int
     STRATA_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    MODEL_VERSION_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     created: _builtins.str
+    owner: _builtins.str
+    model_version: _builtins.int
     @_builtins.property
     def options(self) -> _options_pb2.FitOptions: ...
     @_builtins.property
@@ -250,12 +254,21 @@ class ModelMetadata(_message.Message):
         created: _builtins.str = ...,
         chosen_axes: _abc.Iterable[_axes_pb2.Axis] | None = ...,
         strata: _axes_pb2.Strata | None = ...,
+        owner: _builtins.str | None = ...,
+        model_version: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "report", b"report", "strata", b"strata"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "_owner", b"_owner", "model_version", b"model_version", "options", b"options", "owner", b"owner", "report", b"report", "strata", b"strata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chosen_axes", b"chosen_axes", "classes", b"classes", "created", b"created", "fingerprints", b"fingerprints", "kinds", b"kinds", "options", b"options", "report", b"report", "strata", b"strata", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "_owner", b"_owner", "chosen_axes", b"chosen_axes", "classes", b"classes", "created", b"created", "fingerprints", b"fingerprints", "kinds", b"kinds", "model_version", b"model_version", "options", b"options", "owner", b"owner", "report", b"report", "strata", b"strata", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
+    _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015
+    _WhichOneofReturnType__owner: _TypeAlias = _typing.Literal["owner"]  # noqa: Y015
+    _WhichOneofArgType__owner: _TypeAlias = _typing.Literal["_owner", b"_owner"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__model_version) -> _WhichOneofReturnType__model_version | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__owner) -> _WhichOneofReturnType__owner | None: ...
 
 Global___ModelMetadata: _TypeAlias = ModelMetadata  # noqa: Y015
 

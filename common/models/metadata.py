@@ -55,6 +55,9 @@ class ModelMetadata:
     created: str  # ISO, UTC
     chosen_axes: tuple[Axis, ...] = ()  # empty if the kinds and the bounds say it all
     strata: Strata | None = None
+    # Of a model that a coordinator has stored. One of 0.1.0 has neither.
+    owner: str | None = None  # an analyst's name; None if anyone may replace the model
+    model_version: int | None = None  # counted from 1 for each name
 
     def __post_init__(self) -> None:
         lengths = {len(self.kinds), *(len(each.bandwidth) for each in self.classes)}

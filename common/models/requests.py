@@ -17,6 +17,8 @@ from dkde.common.models.options import DESCRIBE_OPTIONS, FitOptions
 
 # Long enough for a site that dials out to call again, and short enough to wait for.
 STATUS_TIMEOUT = 5.0
+# Of each model, the coordinator keeps so many versions besides the current one.
+EARLIER_VERSIONS = 5
 # The extremes are left out, as each is one row's value.
 USUAL_PROBABILITIES = (0.025, 0.25, 0.5, 0.75, 0.975)
 

@@ -14,6 +14,7 @@ WIRE_NAMES = {
     "Axes": "models.requests:ModelColumns",
     "DescribeRequest": "models.requests:DescribeRequest",
     "FitRequest": "models.requests:FitRequest",
+    "JobListing": "models.jobs:JobListing",
     "Listing": "models.requests:Listing",
     "Statistics": "models.statistics:Statistics",
     "Status": "protocol.status:Status",

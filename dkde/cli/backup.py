@@ -28,11 +28,12 @@ def backup(state: Path, copy: Path) -> None:
 
 
 def _copy_folder(source: Path, target: Path) -> None:
+    from dkde.common.rpc.lifetime import LOCK_FILE
     from dkde.site_node.ledger_file import LEDGER_FILE, WITNESS_FILE
     from dkde.site_node.ledger_recovery import copy_ledger
 
     # Without its witness, a restored ledger does not serve until it is settled.
-    left_out = WITNESS_FILE, f"{LEDGER_FILE}-journal", "lost+found"
+    left_out = WITNESS_FILE, f"{LEDGER_FILE}-journal", LOCK_FILE, "lost+found"
     make_folder(target)
     for path in source.iterdir():
         if path.suffix == ".partial" or path.name in left_out:

@@ -7,6 +7,7 @@ import click
 from dkde.cli import serving
 from dkde.cli.connection import security_options
 from dkde.common.errors import OptionError
+from dkde.common.models.requests import EARLIER_VERSIONS
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import COORDINATOR, choose_tls
 from dkde.common.rpc.logs import log_as_json
@@ -31,13 +32,22 @@ coordinator.add_command(serving.health_command(_FROM_ENVIRONMENT))
 )
 @serving.sites_file_option("--sites-file", like="--site")
 @click.option("--share-models", is_flag=True, help="Let sites download and query the models.")
-@serving.state_option("the models")
+@click.option(
+    "--keep-versions",
+    metavar="N",
+    type=click.IntRange(0),
+    default=EARLIER_VERSIONS,
+    show_default=True,
+    help="The earlier versions to keep of each model.",
+)
+@serving.state_option("the models and the audit log")
 @security_options
 def serve(
     listen: str,
     site: tuple[str, ...],
     sites_file: Path | None,
     share_models: bool,
+    keep_versions: int,
     state: Path | None,
     tls: Path | None,
     insecure: bool,
@@ -64,6 +74,7 @@ def serve(
         state or serving.default_state(COORDINATOR),
         choose_tls(tls, insecure),
         share_models,
+        keep_versions,
     )
     log_as_json()
     with holding(config.state):

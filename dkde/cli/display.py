@@ -79,6 +79,9 @@ def print_report(metadata: "ModelMetadata", as_json: bool) -> None:
     click.echo()
     for name, fact in facts(metadata):
         click.echo(f"{name:<11}{printable(fact)}")
+    if metadata.model_version:
+        owner = f", owned by {metadata.owner}" if metadata.owner else ""
+        click.echo(printable(f"{'stored':<11}version {metadata.model_version}{owner}"))
 
 
 def _as_json(metadata: "ModelMetadata") -> dict[str, Any]:
@@ -103,6 +106,8 @@ def _as_json(metadata: "ModelMetadata") -> dict[str, Any]:
         ),
         "version": metadata.version,
         "created": metadata.created,
+        "owner": metadata.owner,
+        "model_version": metadata.model_version,
     }
 
 

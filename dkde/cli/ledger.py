@@ -42,10 +42,11 @@ def show(state: Path) -> None:
 def settle(state: Path, spent: float, delta: float) -> None:
     """Debit what a restored or missing ledger in STATE lacks, so that the site may serve again."""
     from dkde.common.privacy.roster import KEY_FILE
+    from dkde.common.rpc.lifetime import holding
     from dkde.site_node.ledger_recovery import settling
 
     key = state / KEY_FILE
-    with settling(state, spent, delta) as lost:
+    with holding(state), settling(state, spent, delta) as lost:
         # Under the same roster, the site could make a second share for a draw that it forgot.
         if lost and key.exists():
             key.unlink()

@@ -24,7 +24,7 @@ _COMMANDS = {
     "compare": "compare",
     "outliers": "outliers",
     **{name: name for name in ("plot", "report", "classify", "cluster", "verify")},
-    **{name: name for name in ("models", "status")},
+    **{name: name for name in ("models", "jobs", "status")},
     **{name: name for name in ("site", "coordinator", "certs", "backup", "ledger", "kernels")},
 }
 

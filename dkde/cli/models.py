@@ -9,15 +9,18 @@ from dkde.cli.connection import Connection, connection_options
 from dkde.cli.display import json_option, note, print_json, print_report, print_table
 from dkde.common.errors import ExistsError
 from dkde.common.models import file
+from dkde.common.models.checksums import verify
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.storage import write_atomically
 from dkde.facts import HOLDS_ROWS
 from dkde.option_text import option_texts
 
+_HEADERS = ("name", "columns", "rows", "sites", "method", "created", "owner", "version")
+
 
 @click.group()
 def models() -> None:
-    """List, show, download and remove stored models."""
+    """List, show, download and remove stored models. NAME@3 is version 3 of a model."""
 
 
 @models.command("list")
@@ -26,13 +29,18 @@ def models() -> None:
 def list_models(connection: Connection, as_json: bool) -> None:
     """List the coordinator's models."""
     with connection.open() as federation:
-        entries = [_entry(name, record) for name, record in federation.models().items()]
-    if as_json:
-        print_json(entries)
-    elif entries:
-        print_table(("name", "columns", "rows", "sites", "method", "created"), map(_row, entries))
-    else:
-        note("There are no models.")
+        _print(federation.models(), as_json)
+
+
+@models.command()
+@click.argument("name")
+@json_option
+@connection_options
+def versions(connection: Connection, name: str, as_json: bool) -> None:
+    """List the versions of a model that are kept, the current one last."""
+    with connection.open() as federation:
+        records = federation.versions(name)
+    _print({f"{name}@{version}": record for version, record in records.items()}, as_json)
 
 
 @models.command()
@@ -43,6 +51,8 @@ def show(connection: Connection, model: str, as_json: bool) -> None:
     """Print the report and options of MODEL: a .dkde file, or a name at the coordinator."""
     if model.endswith(file.SUFFIX):
         record = file.read_metadata(Path(model))
+        with Path(model).open("rb") as stream:
+            verify(stream, model)
     else:
         with connection.open() as federation:
             record = federation.record(model)
@@ -74,10 +84,20 @@ def get(connection: Connection, name: str, out: Path | None, replace: bool) -> N
 @click.argument("names", nargs=-1, required=True)
 @connection_options
 def rm(connection: Connection, names: tuple[str, ...]) -> None:
-    """Remove models from the coordinator."""
+    """Remove your models with all their versions, or an earlier version as NAME@VERSION."""
     with connection.open() as federation:
         for name in names:
             federation.remove(name)
+
+
+def _print(records: dict[str, ModelMetadata], as_json: bool) -> None:
+    entries = [_entry(name, record) for name, record in records.items()]
+    if as_json:
+        print_json(entries)
+    elif entries:
+        print_table(_HEADERS, map(_row, entries))
+    else:
+        note("There are no models.")
 
 
 def _entry(name: str, record: ModelMetadata) -> dict[str, Any]:
@@ -90,11 +110,17 @@ def _entry(name: str, record: ModelMetadata) -> dict[str, Any]:
         "missing_sites": report.missing_sites,
         "method": report.method,
         "created": record.created,
+        "owner": record.owner,
+        "model_version": record.model_version,
     }
 
 
 def _row(entry: dict[str, Any]) -> list[object]:
     count = len(entry["sites"])
     sites = f"{count} (partial)" if entry["missing_sites"] else str(count)
-    columns = ", ".join(entry["columns"])
-    return [entry["name"], columns, entry["rows"], sites, entry["method"], entry["created"]]
+    shown = entry | {
+        "columns": ", ".join(entry["columns"]),
+        "sites": sites,
+        "version": entry["model_version"],
+    }
+    return [shown[header] for header in _HEADERS]
