@@ -113,7 +113,7 @@ def _add_cubic(context: Any, nodes: Any, at: Any, scale: Any, t: Any) -> Any:
         array, index, factor, fraction = arguments
         data = context.make_array(signature.args[0])(context, code, array).data
         pointer, weights = cubic.four_at(code, data, index), cubic.weights_at(code, fraction)
-        old = code.load(pointer, align=8, typ=cubic.FOUR)
+        old = code.load(pointer, align=8)
         new = cubic.multiply_add(code, weights, cubic.fourfold(code, factor), old)
         code.store(new, pointer, align=8)
 
