@@ -111,8 +111,9 @@ def _iterate(
 def _blend(covariance: Floats, prior: Floats, weight: float, reach: float) -> None:
     """Move a covariance towards the prior, narrowed to `reach` times its own deviations."""
     d = len(covariance)
-    factors = np.ones(d)
+    factors = np.empty(d)
     for j in range(d):
+        factors[j] = 1.0
         if prior[j, j] > reach**2 * covariance[j, j]:
             factors[j] = reach * math.sqrt(covariance[j, j] / prior[j, j])
     for row in range(d):

@@ -172,12 +172,17 @@ def _bucket_of(hashes: Hashes, buckets: int) -> Hashes:
 _compiled_bucket_of = compiled()(_bucket_of)
 
 
-@compiled()
 def _hash(codes: Codes, shifts: Integers) -> Hashes:
     """Move each code but a spike's to the start of its cell, in place, and hash the cells."""
     hashes = np.zeros(codes.shape[1], np.uint64)
+    _mix_codes(codes, (-2 << np.minimum(shifts, 30)).astype(np.int32), hashes)
+    return hashes
+
+
+@compiled()
+def _mix_codes(codes: Codes, masks: Codes, hashes: Hashes) -> None:
     for j in range(len(codes)):
-        mask = np.int32(-2 << min(shifts[j], 30))
+        mask = masks[j]
         for i in range(len(hashes)):
             code = codes[j, i] if codes[j, i] & 1 else codes[j, i] & mask
             codes[j, i] = code
@@ -185,7 +190,6 @@ def _hash(codes: Codes, shifts: Integers) -> Hashes:
             mixed = hashes[i] + np.uint64(code) + np.uint64(0x9E3779B97F4A7C15)
             mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
             hashes[i] = mixed ^ (mixed >> np.uint64(27))
-    return hashes
 
 
 @compiled()
@@ -198,16 +202,28 @@ def _fill_buckets(hashes: Hashes, codes: Codes, sums: Floats, buckets: Floats) -
             buckets[bucket, 2 + j] += weight * codes[j, i]
 
 
-@compiled()
 def _tally(hashes: Hashes, sums: Floats, last_hash: np.uint64) -> tuple[Integers, Floats]:
     """The first entry and the totals of each distinct hash up to `last_hash`."""
-    count, size = len(hashes), 2
-    while size < 1.5 * count:
-        size *= 2
-    one, mask = np.uint64(1), np.uint64(size - 1)
-    slots = np.zeros(size, np.uint32)  # one more than the index of a cell
+    count = len(hashes)
+    slots = np.zeros(2 << (3 * count // 4).bit_length(), np.uint32)
     firsts, known = np.empty(count, np.int64), np.empty(count, np.uint64)
     totals = np.empty((count, 2))
+    used = _fill_table(hashes, sums, last_hash, slots, firsts, known, totals)
+    return firsts[:used], totals[:used]
+
+
+@compiled()
+def _fill_table(
+    hashes: Hashes,
+    sums: Floats,
+    last_hash: np.uint64,
+    slots: NDArray[np.uint32],
+    firsts: Integers,
+    known: Hashes,
+    totals: Floats,
+) -> int:
+    """`slots` is an empty hash table, which comes to hold one more than the index of each cell."""
+    one, mask = np.uint64(1), np.uint64(len(slots) - 1)
     used = 0
     for i in range(len(hashes)):
         if hashes[i] > last_hash or sums[i, 0] == 0:
@@ -221,4 +237,4 @@ def _tally(hashes: Hashes, sums: Floats, last_hash: np.uint64) -> tuple[Integers
             slots[slot] = used
         totals[slots[slot] - one, 0] += sums[i, 0]
         totals[slots[slot] - one, 1] += sums[i, 1]
-    return firsts[:used], totals[:used]
+    return used

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtr
 
 from dkde.common.arrays import Floats
 from dkde.common.automatic.column_histogram import ColumnHistogram
@@ -97,6 +96,8 @@ def _stray_rows(
     strata: Sequence[Stratum], rows: Floats, places: Floats, column: int, wall: float, width: float
 ) -> float:
     """The mass beyond a wall of the kernels of `rows`, (k, n). `width` is that of its fringe."""
+    from scipy.special import ndtr
+
     total = 0.0
     for stratum, own in zip(strata, rows, strict=True):
         mean, deviation = stratum.mean[column], math.sqrt(stratum.kernel[column, column])

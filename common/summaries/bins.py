@@ -46,8 +46,7 @@ class Bins(Summary):
     def _sum_of(
         cls, starts: Integers, lengths: Integers, weights_of_runs: list[tuple[slice, Floats]]
     ) -> Self:
-        order = np.argsort(starts, kind="stable")
-        merged_starts, merged_lengths, places = _join_runs(starts, lengths, order)
+        merged_starts, merged_lengths, places = _join_runs(starts, lengths)
         nodes = int(merged_lengths.sum())
         advice = "use a larger bandwidth or tolerance, or the method lattice"
         limits.require("occupied grid nodes", nodes, limits.GRID_NODES, advice)
@@ -101,13 +100,23 @@ def expect_vector(summary: Summary, size: int, element: type[np.number[Any]]) ->
     return vector
 
 
-@compiled()
-def _join_runs(
-    starts: Integers, lengths: Integers, order: Integers
-) -> tuple[Integers, Integers, Integers]:
+def _join_runs(starts: Integers, lengths: Integers) -> tuple[Integers, Integers, Integers]:
     """The union of the runs, and the place in it at which each run begins."""
-    joined_starts, joined_lengths = np.empty_like(starts), np.empty_like(starts)
-    places = np.empty_like(starts)
+    joined_starts, joined_lengths, places = (np.empty_like(starts) for _ in range(3))
+    order = np.argsort(starts, kind="stable")
+    count = _join_in_order(starts, lengths, order, joined_starts, joined_lengths, places)
+    return joined_starts[:count].copy(), joined_lengths[:count].copy(), places
+
+
+@compiled()
+def _join_in_order(
+    starts: Integers,
+    lengths: Integers,
+    order: Integers,
+    joined_starts: Integers,
+    joined_lengths: Integers,
+    places: Integers,
+) -> int:
     last, end, nodes_before = -1, -1, 0
     for run in order:
         if starts[run] > end:
@@ -117,7 +126,7 @@ def _join_runs(
         end = max(end, starts[run] + lengths[run])
         joined_lengths[last] = end - joined_starts[last]
         places[run] = nodes_before + starts[run] - joined_starts[last]
-    return joined_starts[: last + 1].copy(), joined_lengths[: last + 1].copy(), places
+    return last + 1
 
 
 @compiled()

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from dkde.common import memory
-from dkde.common.arrays import Flags, Floats, Integers
+from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import compiled
 from dkde.common.summaries import cubic
 from dkde.common.summaries.bins import Bins
@@ -29,7 +29,7 @@ _WINDOW_NODES = 2**24  # 128 MB
 _SORTED_NODES = 2**22  # of the other rows' stencils, at one time
 # Clearing and scanning this many nodes of a window costs as much as sorting one run.
 _NODES_PER_RUN = 64
-_BLOCK = 512  # rows whose places stay in the fastest cache
+_BLOCK = 2**14  # rows whose places stay in the cache
 _PURPOSE = "bin its rows"
 
 
@@ -39,19 +39,16 @@ def spread(rows: Rows, grid: Grid, stencil: int) -> Bins:
     rows.expect_dimensions(len(grid.shape))
     corner, shape = _window(rows.values, grid, stencil)
     memory.require(12 * math.prod(shape), _PURPOSE)
-    window, outside = np.zeros(math.prod(shape)), np.empty(len(rows.values), np.bool_)
-    weights = np.empty(0) if rows.weights is None else rows.weights
-    first = np.add(grid.first, corner) + (stencil // 2 - 1)
-    geometry = np.array((grid.origin, grid.cell, first, shape), np.float64)
-    left = _fill_window(rows.values, weights, geometry, stencil, rows.quantum, window, outside)
-    starts, lengths, occupied = _occupied_runs(window, shape[-1])
+    window = np.zeros(shape)
+    outside = _fill_window(rows, grid, corner, stencil, window)
+    starts, lengths, occupied = _occupied_runs(window)
     if shape != grid.shape:
         indices = np.add(np.unravel_index(starts, shape), np.reshape(corner, (-1, 1)))
         starts = _strides(grid.shape) @ indices
     bins = Bins(starts, lengths, occupied)
-    if not left:
+    if not len(outside):
         return bins
-    rest = _spread_sorted(rows, np.flatnonzero(outside), grid, stencil)
+    rest = _spread_sorted(rows, outside, grid, stencil)
     return merge_all((bins, *rest), Bins.merge) or bins
 
 
@@ -72,6 +69,38 @@ def _window(values: Floats, grid: Grid, stencil: int) -> tuple[tuple[int, ...], 
         for at, size, whole in zip(node, shape, grid.shape, strict=True)
     ]
     return tuple(corner), tuple(shape)
+
+
+def _fill_window(
+    rows: Rows, grid: Grid, corner: tuple[int, ...], stencil: int, window: Floats
+) -> Integers:
+    """Bin the rows that lie within the window. Returns the indices of the others."""
+    count, d = rows.values.shape
+    first = np.add(grid.first, corner) + (stencil // 2 - 1)
+    last = np.subtract(window.shape, stencil)
+    geometry = np.array((grid.origin, grid.cell, first, last), np.float64)
+    # On a short axis the stencils of nearby rows overlap, and each addition would wait for the
+    # last. So each cell gets four sums of its own.
+    apart = d == 1 and stencil == CUBIC and CUBIC * window.size < count
+    sums = np.zeros(CUBIC * window.size) if apart else window.reshape(-1)
+    strides = np.array([CUBIC]) if apart else _strides(window.shape)
+    block = min(count, _BLOCK)
+    fractions, offsets, weights = np.empty((d, block)), np.empty(block), np.ones(block)
+    all_places, outside = np.empty(block, np.int64), [np.empty(0, np.int64)]
+    for part in slices(count, _BLOCK):
+        size = part.stop - part.start
+        places = all_places[:size]
+        fractions[:, :size] = rows.values[part].T
+        if rows.weights is not None:
+            weights[:size] = rows.weights[part]
+        if _locate(fractions, geometry, strides, offsets, places):
+            outside.append(part.start + np.flatnonzero(places < 0))
+        _spread(fractions, places, weights, strides, stencil, rows.quantum, sums)
+    if apart:
+        cells = window.size - CUBIC + 1
+        for node in reversed(range(CUBIC)):
+            window[node : node + cells] += sums[node::CUBIC][:cells]
+    return np.concatenate(outside)
 
 
 def _spread_sorted(rows: Rows, chosen: Integers, grid: Grid, stencil: int) -> Iterator[Bins]:
@@ -105,6 +134,35 @@ def _strides(shape: tuple[int, ...]) -> Integers:
     return np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
+def _spread(
+    fractions: Floats,
+    places: Integers,
+    weights: Floats,
+    strides: Integers,
+    stencil: int,
+    quantum: float,
+    nodes: Floats,
+) -> None:
+    """Add each row's stencil at its place, unless that is negative."""
+    d = len(strides)
+    if stencil == CUBIC and d == 2 and quantum:
+        _spread_in_quanta(fractions, places, weights, strides[0], quantum, nodes)
+    elif stencil == CUBIC and d <= 2 and not quantum:
+        _spread_cubic(fractions, places, weights, strides[0], nodes)
+    else:
+        _spread_any(fractions, places, weights, strides, stencil, float(quantum), nodes)
+
+
+def _occupied_runs(window: Floats) -> tuple[Integers, Integers, Floats]:
+    """The starts, lengths and weights of the runs of positive weights, none longer than a line."""
+    nodes = window.reshape(-1)
+    occupied = np.count_nonzero(nodes > 0)
+    starts, lengths = np.empty(occupied, np.int64), np.empty(occupied, np.int64)
+    weights = np.empty(occupied)
+    runs = _find_runs(nodes, window.shape[-1], starts, lengths, weights)
+    return starts[:runs].copy(), lengths[:runs].copy(), weights
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _add_cubic(context: Any, nodes: Any, at: Any, scale: Any, t: Any) -> Any:
     """nodes[at : at + 4] += scale · B(t), as one vector operation."""
@@ -120,7 +178,7 @@ def _add_cubic(context: Any, nodes: Any, at: Any, scale: Any, t: Any) -> Any:
     return types.void(nodes, types.int64, types.float64, types.float64), generate
 
 
-@compiled(inline="always")
+@compiled(fastmath={"contract"})
 def _cubic(t: float, node: int) -> float:
     return ((PIECES[0, node] * t + PIECES[1, node]) * t + PIECES[2, node]) * t + PIECES[3, node]
 
@@ -141,7 +199,22 @@ def _spread_in_quanta(
 
 
 @compiled(fastmath={"contract"})
-def _spread(
+def _spread_cubic(
+    fractions: Floats, places: Integers, weights: Floats, stride: int, nodes: Floats
+) -> None:
+    """`_spread` for cubic weights in one or two columns."""
+    d = len(fractions)
+    for i in range(len(places)):
+        if places[i] >= 0 and d == 1:
+            _add_cubic(nodes, places[i], weights[i], fractions[0, i])
+        elif places[i] >= 0:
+            at, weight, s, t = places[i], weights[i], fractions[0, i], fractions[1, i]
+            for k in range(CUBIC):
+                _add_cubic(nodes, at + k * stride, weight * _cubic(s, k), t)
+
+
+@compiled(fastmath={"contract"})
+def _spread_any(
     fractions: Floats,
     places: Integers,
     weights: Floats,
@@ -150,21 +223,8 @@ def _spread(
     quantum: float,
     nodes: Floats,
 ) -> None:
-    """Add each row's stencil at its place, unless that is negative."""
+    """`_spread` for either stencil in any number of columns."""
     d = len(strides)
-    if stencil == CUBIC and d == 2 and quantum:
-        _spread_in_quanta(fractions, places, weights, strides[0], quantum, nodes)
-        return
-    if stencil == CUBIC and d <= 2 and not quantum:
-        stride = strides[0]
-        for i in range(len(places)):
-            if places[i] >= 0 and d == 1:
-                _add_cubic(nodes, places[i], weights[i], fractions[0, i])
-            elif places[i] >= 0:
-                at, weight, s, t = places[i], weights[i], fractions[0, i], fractions[1, i]
-                for k in range(CUBIC):
-                    _add_cubic(nodes, at + k * stride, weight * _cubic(s, k), t)
-        return
     runs = stencil ** (d - 1)
     offsets, shares = np.zeros(runs, np.int64), np.empty(runs)
     last, per_quantum = np.empty(stencil), 1 / quantum
@@ -201,73 +261,44 @@ def _spread(
 
 
 @compiled()
-def _fill_window(
-    values: Floats,
-    weights: Floats,
-    geometry: Floats,
-    stencil: int,
-    quantum: float,
-    nodes: Floats,
-    outside: Flags,
+def _locate(
+    values: Floats, geometry: Floats, strides: Integers, offsets: Floats, places: Integers
 ) -> int:
-    """Bin the rows that lie within the window, and mark and count the others."""
-    count, d = values.shape
-    origin, cell, first, shape = geometry[0], geometry[1], geometry[2], geometry[3]
-    strides = np.ones(d, np.int64)
-    for a in range(d - 1, 0, -1):
-        strides[a - 1] = strides[a] * shape[a]
-    # On a short axis the stencils of nearby rows overlap, and each addition would wait for the
-    # last. So each cell gets four sums of its own.
-    apart = d == 1 and stencil == CUBIC and CUBIC * len(nodes) < count
-    sums = np.zeros(CUBIC * len(nodes)) if apart else nodes
-    strides[-1] = CUBIC if apart else 1
-    fractions, offsets = np.empty((d, _BLOCK)), np.empty(_BLOCK)
-    places, block_weights, left = np.empty(_BLOCK, np.int64), np.ones(_BLOCK), 0
-    for start in range(0, count, _BLOCK):
-        size = min(_BLOCK, count - start)
-        offsets[:] = 0
-        for a in range(d):
-            zero, scale, low, last = origin[a], 1 / cell[a], first[a], shape[a] - stencil
-            stride = float(strides[a])
-            for i in range(size):
-                fractions[a, i] = values[np.uint64(start + i), a]
-            for i in range(size):
-                position = (fractions[a, i] - zero) * scale
-                whole = np.floor(position)
-                fractions[a, i] = position - whole
-                index = whole - low
-                offsets[i] += index * stride if (index >= 0) & (index <= last) else -np.inf
-        for i in range(size):
-            places[i] = np.int64(max(offsets[i], -1.0))
-            outside[np.uint64(start + i)] = offsets[i] < 0
-            left += offsets[i] < 0
-        if len(weights):
-            for i in range(size):
-                block_weights[i] = weights[start + i]
-        _spread(fractions, places[:size], block_weights, strides, stencil, quantum, sums)
-    if apart:
-        for i in range(CUBIC * (len(nodes) - CUBIC + 1)):
-            nodes[i // CUBIC + i % CUBIC] += sums[i]
-    return left
+    """Find each row's first node in the window, or −1, and count the rows that have none.
+
+    `values`, (d, n), become the fractions of the way through the rows' cells.
+    """
+    for a in range(len(values)):
+        origin, scale = geometry[0, a], 1 / geometry[1, a]
+        first, last, stride = geometry[2, a], geometry[3, a], strides[a]
+        for i in range(len(places)):
+            position = (values[a, i] - origin) * scale
+            whole = np.floor(position)
+            values[a, i] = position - whole
+            index = whole - first
+            offset = index * stride if (index >= 0) & (index <= last) else -np.inf
+            offsets[i] = offsets[i] + offset if a else offset
+    outside = 0
+    for i in range(len(places)):
+        places[i] = np.int64(offsets[i] if offsets[i] >= 0 else -1.0)
+        outside += offsets[i] < 0
+    return outside
 
 
 @compiled()
-def _occupied_runs(nodes: Floats, line: int) -> tuple[Integers, Integers, Floats]:
-    """The runs of positive weights, none longer than a line of the window."""
-    occupied = 0
-    for i in range(len(nodes)):
-        occupied += nodes[i] > 0
-    starts, lengths = np.empty(occupied, np.int64), np.empty(occupied, np.int64)
-    weights, runs, kept = np.empty(occupied), 0, 0
+def _find_runs(
+    nodes: Floats, line: int, starts: Integers, lengths: Integers, weights: Floats
+) -> int:
+    runs, kept = 0, 0
     for line_start in range(0, len(nodes), line):
-        row, i = nodes[line_start : line_start + line], 0
-        while i < line:
+        i, end = line_start, line_start + line
+        while i < end:
             begin = i
-            while i < line and row[np.uint64(i)] > 0:
-                weights[np.uint64(kept + i - begin)] = row[np.uint64(i)]
+            while i < end and nodes[np.uint64(i)] > 0:
+                weights[np.uint64(kept + i - begin)] = nodes[np.uint64(i)]
                 i += 1
             if i > begin:
-                starts[runs], lengths[runs] = line_start + begin, i - begin
+                starts[runs], lengths[runs] = begin, i - begin
                 runs, kept = runs + 1, kept + i - begin
             i += 1
-    return starts[:runs].copy(), lengths[:runs].copy(), weights
+    return runs

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
 from dkde.common.arrays import Floats
 from dkde.common.privacy.bumps import Bumps, along_axes, starts_near_zero
@@ -230,6 +229,7 @@ class Recovery:
 
         This is Newton's method on the dual, whose variable ends as the residual.
         """
+        from scipy.sparse.linalg import LinearOperator, cg
 
         def counts_at(dual: Floats) -> Floats:
             return expected * np.exp(np.minimum(self._transposed(dual), 100))
