@@ -15,7 +15,7 @@ from dkde.common.rpc.address import Address
 from dkde.common.rpc.authority import Authority
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
-from dkde.common.tables.paths import site_names
+from dkde.common.tables.locations import site_names
 from dkde.federation import Federation
 
 # Each is a process of about 200 MB.

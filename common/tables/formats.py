@@ -25,18 +25,35 @@ class Format:
     whole_bytes: Callable[[BinaryIO, os.stat_result], int] | None = None
 
 
-TEXT = Format("formats:_open_text", (".csv", ".tsv", ".tab", ".txt"), whole_bytes=whole_lines)
+# Many programs export text as .xls. A real workbook is known by its first bytes.
+TEXT = Format(
+    "formats:_open_text", (".csv", ".tsv", ".tab", ".txt", ".xls"), whole_bytes=whole_lines
+)
 GZIP = Format("formats:_open_gzip", (".gz",), (b"\x1f\x8b",), whole_bytes=whole_members)
 PARQUET = Format(
     "parquet:ParquetTable", (".parquet", ".parq", ".pq"), (b"PAR1",), whole_bytes=whole_parquet
+)
+SQLITE = Format(
+    "formats:_refuse_database",
+    (".db", ".db3", ".sqlite", ".sqlite3"),
+    (b"SQLite format 3\0",),
+    has_parts=True,
 )
 FORMATS = (
     TEXT,
     GZIP,
     PARQUET,
+    SQLITE,
     Format(
-        "formats:_refuse_archive", (".xlsx", ".xls", ".ods"), (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+        "excel:ExcelTable",
+        (".xlsx", ".xlsm", ".xlsb", ".ods"),
+        (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"),
+        has_parts=True,
     ),
+    Format("readstat:open_stata", (".dta",), (b"<stata_dta>",)),
+    Format("readstat:open_spss", (".sav", ".zsav"), (b"$FL2@(#)", b"$FL3@(#)")),
+    Format("readstat:open_sas", (".sas7bdat",)),
+    Format("readstat:open_sas_transport", (".xpt",), (b"HEADER RECORD*******LIB",)),
 )
 SUFFIXES = {suffix: each for each in FORMATS for suffix in each.suffixes}
 _MAGIC_BYTES = 64
@@ -66,8 +83,8 @@ def _open_gzip(file: File) -> TableFile:
     return _open_text(file, gzipped=True)
 
 
-def _refuse_archive(file: File) -> TableFile:
+def _refuse_database(file: File) -> TableFile:
     raise DataError(
-        "a file is an Excel workbook or a zip archive; save its table as CSV in UTF-8",
+        "a SQLite database is among the files of a folder or pattern; name it on its own",
         str(file.path),
     )

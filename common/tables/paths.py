@@ -14,7 +14,7 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
 
-from dkde.common.errors import DataError, OptionError
+from dkde.common.errors import DataError
 from dkde.common.tables.formats import SUFFIXES
 
 _SIDE_FILE = re.compile(
@@ -199,12 +199,3 @@ def _refuse_compressed_copies(paths: set[str]) -> None:
         if f"{path}.gz" in paths:
             problem = "a file is there both plain and gzipped, so its rows would count twice"
             raise DataError(f"{problem}; remove one", path)
-
-
-def site_names(paths: Sequence[str]) -> dict[str, str]:
-    """The paths by site name: each file's stem, or the whole paths if two stems are alike."""
-    if len({Path(path).resolve() for path in paths}) < len(paths):
-        raise OptionError("a file is named twice, and its rows would count twice")
-    stems = [Path(path).name.partition(".")[0] for path in paths]
-    are_distinct = len(set(stems) - {""}) == len(paths)
-    return dict(zip(stems if are_distinct else paths, paths, strict=True))

@@ -21,6 +21,7 @@ from dkde.common.models.options import FIT_OPTIONS, FitOptions
 from dkde.common.models.requests import FitRequest
 from dkde.common.protocol import wire
 from dkde.common.storage import write_atomically
+from dkde.common.tables.database_url import refuse_password
 
 
 def declared_options(options: Mapping[str, Option]) -> Callable[[Command], Command]:
@@ -112,6 +113,8 @@ def check_source(
     files: Sequence[str], split_by: str | None, connection: Connection, verb: str
 ) -> None:
     """Refuse a command that has both files and a coordinator, or neither."""
+    for place in files:
+        refuse_password(place)
     if files and click.get_current_context().params["coordinator"]:
         raise OptionError(f"a --coordinator has its own sites, so it takes no file {files[0]!r}")
     if not files and split_by:

@@ -1,0 +1,208 @@
+"""A table or a query of PostgreSQL, streamed by ADBC in read-only transactions.
+
+Columns are selected by position, so no name from a request enters the SQL.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from dkde.common.errors import DataError
+from dkde.common.extras import import_extra
+from dkde.common.tables.arrow import from_arrow
+from dkde.common.tables.parts import choose, is_query, subquery
+from dkde.common.tables.reader import RawRows
+from dkde.common.tables.source import Source, Table
+from dkde.common.tables.table import Scan, TableFile, Use
+
+if TYPE_CHECKING:
+    from adbc_driver_manager.dbapi import Cursor
+
+dbapi = import_extra("adbc_driver_postgresql.dbapi", "postgresql", "reading from PostgreSQL")
+
+# With these, a server that has vanished is noticed within a minute. The URL's own settings win.
+_CONNECTION_DEFAULTS = (
+    "fallback_application_name=dkde&connect_timeout=10&tcp_user_timeout=60000"
+    "&keepalives_idle=30&keepalives_interval=10&keepalives_count=3"
+)
+# The first three give a table's rows in the same order in every pass. A database in SQL_ASCII has
+# no known encoding, and asking it for UTF-8 would fail at the first cell that is not.
+_SETTINGS = """
+SELECT set_config('synchronize_seqscans', 'off', true),
+       set_config('max_parallel_workers_per_gather', '0', true),
+       set_config('enable_indexonlyscan', 'off', true),
+       set_config('idle_in_transaction_session_timeout', '0', true),
+       set_config('client_encoding', CASE getdatabaseencoding()
+                  WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END, true)
+"""
+_TABLES = """
+SELECT CASE WHEN pg_table_is_visible(c.oid) THEN relname::text END, nspname || '.' || relname,
+       c.oid::regclass::text, relispartition
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^(pg_|information_schema$)'
+ORDER BY 2
+"""
+
+# How each type is selected. Any other, such as an enum, comes as text. None of these can fail for
+# one row: a time that is infinite, or too far off for Arrow, is missing.
+_IN_CALENDAR = "CASE WHEN {0} >= '0001-01-01' AND {0} < '10000-01-02' THEN {0} END"
+_SELECTED = {
+    **dict.fromkeys(("bool", "int2", "int4", "int8", "float4", "float8", "numeric", "time"), "{0}"),
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), _IN_CALENDAR),
+    "money": "{0}::numeric",
+    "timetz": "({0} AT TIME ZONE 'UTC')::time",
+    "interval": "CASE WHEN abs(date_part('epoch', {0})) < 9e12 "
+    "THEN (date_part('epoch', {0}) * 1e6)::int8 END",
+}
+
+
+@dataclass(frozen=True)
+class Postgres(Source):
+    """The table or query `part` of the database at `url`. Each read has its own connection."""
+
+    url: str
+    part: str | None
+    snapshot_id: str | None = None
+
+    def tables(self, header_line: int | None) -> list[Table]:
+        return [Table(self.url, PostgresTable(self))]
+
+    def snapshot(self) -> Source:
+        with ExitStack() as stack:
+            # This transaction reads no table, so it holds no lock that others would wait for.
+            cursor = stack.enter_context(self.transaction())
+            ((name,),) = _rows(cursor, "SELECT pg_export_snapshot()")
+            return _Snapshot(replace(self, snapshot_id=name), stack.pop_all())
+
+    @contextmanager
+    def transaction(self) -> Iterator["Cursor"]:
+        """A cursor in a read-only transaction, on a new connection."""
+        address, _, settings = self.url.partition("?")
+        try:
+            connection = dbapi.connect(
+                f"{address}?{_CONNECTION_DEFAULTS}&{settings}", autocommit=True
+            )
+        except dbapi.Error as error:
+            raise DataError("cannot connect to the database", self._detail(error)) from None
+        try:
+            cursor = connection.cursor()
+            cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            if self.snapshot_id:
+                cursor.execute(f"SET TRANSACTION SNAPSHOT '{self.snapshot_id}'")
+            _rows(cursor, _SETTINGS)
+            yield cursor
+        except (dbapi.Error, pa.ArrowException, OSError) as error:
+            raise DataError(
+                "the connection to the database was lost, or its query failed", self._detail(error)
+            ) from None
+        finally:
+            with suppress(dbapi.Error):
+                connection.close()
+
+    def _detail(self, error: Exception) -> str:
+        """The server's words, which may quote a cell."""
+        return f"{self.url}: {' '.join(str(error).partition('Query was:')[0].split())}"
+
+
+@dataclass
+class _Snapshot(Source):
+    """Keeps open the transaction whose view of the database every read takes over."""
+
+    database: Postgres
+    transaction: ExitStack
+    _tables: list[Table] = field(default_factory=list)
+
+    must_close = True
+
+    def tables(self, header_line: int | None) -> list[Table]:
+        self._tables = self._tables or self.database.tables(header_line)
+        return self._tables
+
+    def snapshot(self) -> Source:
+        return self
+
+    def close(self) -> None:
+        self.transaction.close()
+
+    def split(self) -> list[Source]:
+        return [self.database]
+
+
+class PostgresTable(TableFile):
+    """The rows of a table or a query. Opening it reads only the columns' names and types."""
+
+    def __init__(self, database: Postgres) -> None:
+        self._database = database
+        with database.transaction() as cursor:
+            relation = self._relation(cursor)
+            cursor.execute(f"SELECT * FROM {relation} AS t LIMIT 0")
+            self.names = cursor.fetch_arrow_table().column_names
+            aliases = [f"c{position}" for position in range(len(self.names))]
+            self._from = f"FROM {relation} AS t({', '.join(aliases)})"
+            self._types = self._column_types(cursor, aliases)
+
+    def count_rows(self, skip_empty: bool) -> int:
+        with self._database.transaction() as cursor:
+            return _rows(cursor, f"SELECT count(*) {self._from}")[0][0]
+
+    def scan(self, scan: Scan) -> Iterator[RawRows]:
+        selected = ", ".join(
+            _SELECTED.get(self._types[position], "{0}::text").format(f"c{position}")
+            for position, _ in scan.columns.values()
+        )
+        start = 0
+        with self._database.transaction() as cursor:
+            cursor.execute(f"SELECT {selected} {self._from}")
+            for batch in cursor.fetch_record_batch():
+                columns = {
+                    name: from_arrow(name, _converted(array, self._types[position], use))
+                    for (name, (position, use)), array in zip(
+                        scan.columns.items(), batch.columns, strict=True
+                    )
+                }
+                yield RawRows(columns, range(start, start + len(batch)), self._place)
+                start += len(batch)
+
+    def _relation(self, cursor: "Cursor") -> str:
+        """The SQL for the table or query."""
+        part = self._database.part
+        if part and is_query(part):
+            return subquery(part)
+        quoted = {}
+        for short, full, sql, is_partition in _rows(cursor, _TABLES):
+            is_qualified = part is not None and full.casefold() == part.casefold()
+            if part is not None or not is_partition:
+                quoted[full if is_qualified or short is None else short] = sql
+        return quoted[choose("table", part, list(quoted), self._database.url)]
+
+    def _column_types(self, cursor: "Cursor", aliases: list[str]) -> list[str]:
+        # The join makes one row of nulls, and coalesce turns a domain into its base type.
+        types = ", ".join(f"pg_typeof(coalesce({alias}, NULL))" for alias in aliases)
+        query = f"""
+            SELECT typname::text
+            FROM (SELECT) AS one LEFT JOIN (SELECT * {self._from} LIMIT 0) AS nulls ON true,
+                 unnest(ARRAY[{types}]) WITH ORDINALITY AS columns(type, number)
+                 JOIN pg_type ON pg_type.oid = type
+            ORDER BY number
+        """
+        return [name for (name,) in _rows(cursor, query)]
+
+    def _place(self, row: int) -> str:
+        return f"{self._database.url}, row {row + 1}"
+
+
+def _rows(cursor: "Cursor", query: str) -> list[Any]:
+    cursor.execute(query)
+    return cursor.fetchall()
+
+
+def _converted(array: pa.Array, held: str, use: Use) -> pa.Array:
+    """A column of the driver's, as one of Arrow's plain types."""
+    if held in ("numeric", "money"):
+        # These come as their digits, which a label keeps, since a float may not tell codes apart.
+        digits = array.storage if isinstance(array, pa.ExtensionArray) else array
+        return digits if use == "text" else digits.cast(pa.float64())
+    return array.cast(pa.duration("us")) if held == "interval" else array

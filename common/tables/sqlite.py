@@ -1,0 +1,160 @@
+"""A table or a query of a SQLite file, which is opened read-only.
+
+Python's own module reads it, because it keeps each cell's type. Arrow's drivers take a column's
+type from its first rows. Columns are selected by position, so no name in a request becomes SQL.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import NoneType
+
+import pyarrow as pa
+
+from dkde.common.errors import DataError
+from dkde.common.tables.arrow import from_arrow
+from dkde.common.tables.parts import choose, is_query, subquery
+from dkde.common.tables.reader import RawRows
+from dkde.common.tables.source import Source, Table
+from dkde.common.tables.spelling import spell_float
+from dkde.common.tables.table import Scan, TableFile
+
+Cell = int | float | str | bytes | None
+
+# Cells arrive as Python objects, which are ten times the size of a batch's floats.
+_BATCH_ROWS = 2**16
+_WAIT_FOR_WRITER_SECONDS = 20
+_TABLES = """
+SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'
+ORDER BY name
+"""
+
+
+@dataclass(frozen=True)
+class Sqlite(Source):
+    """The table or query `part` of the database at `path`."""
+
+    path: Path
+    part: str | None
+
+    def tables(self, header_line: int | None) -> list[Table]:
+        return [Table(str(self.path), SqliteTable(self.path, self.part))]
+
+    def snapshot(self) -> Source:
+        table = SqliteTable(self.path, self.part)
+        table.freeze()
+        return _Snapshot(self, table)
+
+
+@dataclass(frozen=True)
+class _Snapshot(Source):
+    database: Sqlite
+    table: "SqliteTable"
+
+    must_close = True
+
+    def tables(self, header_line: int | None) -> list[Table]:
+        return [Table(str(self.database.path), self.table)]
+
+    def snapshot(self) -> Source:
+        return self
+
+    def close(self) -> None:
+        self.table.close()
+
+    def split(self) -> list[Source]:
+        return [self.database]
+
+
+class SqliteTable(TableFile):
+    """The rows of a table or a query, on one connection that threads may share."""
+
+    def __init__(self, path: Path, part: str | None) -> None:
+        self._path = path
+        with self._errors():
+            self._connection = sqlite3.connect(
+                f"{path.absolute().as_uri()}?mode=ro",
+                uri=True,
+                timeout=_WAIT_FOR_WRITER_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=0,  # threads would share them
+            )
+            self._connection.text_factory = lambda stored: stored.decode(errors="replace")
+            self._relation = self._find(part)
+            header = self._connection.execute(f"SELECT * FROM {self._relation} LIMIT 0")
+            self.names = [column[0] for column in header.description]
+
+    def freeze(self) -> None:
+        """Keep giving the present rows, without making a writer wait."""
+        with self._errors():
+            if self._connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+                self._connection.execute("BEGIN")
+                self._connection.execute(_TABLES).fetchall()
+            else:
+                # In the other modes an open transaction would lock writers out.
+                self._connection.execute(f"CREATE TEMP TABLE frozen AS {self._select('*')}")
+                self._relation = "temp.frozen"
+
+    def close(self) -> None:
+        """End the transaction, or delete the copy, that `freeze` made."""
+        self._connection.close()
+
+    def count_rows(self, skip_empty: bool) -> int:
+        with self._errors():
+            return self._connection.execute(self._select("count(*)")).fetchone()[0]
+
+    def scan(self, scan: Scan) -> Iterator[RawRows]:
+        selected = ", ".join(f"c{position}" for position, _ in scan.columns.values())
+        start = 0
+        with self._errors():
+            cursor = self._connection.execute(self._select(selected or "NULL"))
+            while rows := cursor.fetchmany(min(scan.batch_rows, _BATCH_ROWS)):
+                columns = {}
+                for number, (name, (_, use)) in enumerate(scan.columns.items()):
+                    cells = [row[number] for row in rows]
+                    columns[name] = from_arrow(name, _array(cells, scan.lenient or use == "text"))
+                yield RawRows(columns, range(start, start + len(rows)), self._place)
+                start += len(rows)
+
+    def _find(self, part: str | None) -> str:
+        """The SQL for the table or query."""
+        if part and is_query(part):
+            return subquery(part)
+        tables = [name for (name,) in self._connection.execute(_TABLES)]
+        quoted = choose("table", part, tables, str(self._path)).replace('"', '""')
+        # An index would give the rows in another order for each choice of columns.
+        return f'main."{quoted}" NOT INDEXED'
+
+    def _select(self, selected: str) -> str:
+        aliases = ", ".join(f"c{position}" for position in range(len(self.names)))
+        rows = f"WITH dkde_rows({aliases}) AS (SELECT * FROM {self._relation})"
+        return f"{rows} SELECT {selected} FROM dkde_rows"
+
+    def _place(self, row: int) -> str:
+        return f"{self._path}, row {row + 1}"
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise DataError(
+                "a SQLite database cannot be read, or its query failed", f"{self._path}: {error}"
+            ) from None
+
+
+def _array(cells: Sequence[Cell], as_text: bool) -> pa.Array:
+    if as_text or not set(map(type, cells)) <= {int, float, NoneType}:
+        return pa.array(map(_spell, cells), pa.large_string(), size=len(cells))
+    return pa.array([None if cell is None else float(cell) for cell in cells], pa.float64())
+
+
+def _spell(cell: Cell) -> str | None:
+    if isinstance(cell, float):
+        return spell_float(cell)
+    if isinstance(cell, bytes):
+        return f"x'{cell.hex()}'"
+    return None if cell is None else str(cell)
