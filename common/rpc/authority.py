@@ -46,9 +46,20 @@ class Authority:
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
-    def create(cls, folder: Path, days: float = AUTHORITY_DAYS) -> "Authority":
-        """Make a new key and a self-signed certificate in `folder`."""
+    def create(
+        cls, folder: Path, days: float = AUTHORITY_DAYS, replaces: Path | None = None
+    ) -> "Authority":
+        """Make a new key and a self-signed certificate in `folder`.
+
+        It inherits `issued/` from an authority that it `replaces`. So it can renew those
+        certificates, and never gives a new key the number of a revoked one.
+        """
+        inherited = list(replaces.glob("issued/*.pem")) if replaces else []
+        if replaces and not inherited:
+            raise OptionError(f"{replaces} is not an authority that has issued anything")
         _prepare(folder, AUTHORITY_KEY_FILE, AUTHORITY_FILE)
+        for path in inherited:
+            write_atomically(make_folder(folder / "issued") / path.name, read_file(path))
         key, subject = _new_key(folder / AUTHORITY_KEY_FILE), _subject("authority", "dkde")
         signing_only = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         certificate = (
@@ -82,7 +93,7 @@ class Authority:
     ) -> Certificate:
         """Write a certificate to `out`, for a new key or for the key that signed `request`."""
         names = list(map(_host_name, hosts))
-        issued = [read_certificate(read_file(path)) for path in self.folder.glob("issued/*.pem")]
+        issued = self._issued()
         if request is None:
             _prepare(out, KEY_FILE, CERTIFICATE_FILE)
             key: PublicKey = _new_key(out / KEY_FILE).public_key()
@@ -99,9 +110,20 @@ class Authority:
         """Replace the certificate in `folder` by a later one. Its key need not be there."""
         old = read_certificate(read_file(folder / CERTIFICATE_FILE))
         if not old.is_signed_by(self.certificate.public_bytes(_PEM)):
-            raise RefusedError(f"the certificate in {folder} is from another authority")
+            key = old.key_id, old.parsed.public_key()
+            if not any(key == (each.key_id, each.parsed.public_key()) for each in self._issued()):
+                raise RefusedError(f"the certificate in {folder} is from another authority")
+            if (folder / AUTHORITY_FILE).exists() and not self._is_trusted_by(folder):
+                raise RefusedError(f"{folder} must first trust both; see `dkde certs trust`")
         names = list(map(_host_name, hosts or old.hosts))
         return self._sign(old.key_id, old.parsed.public_key(), names, days, folder)
+
+    def _issued(self) -> list[Certificate]:
+        return [read_certificate(read_file(path)) for path in self.folder.glob("issued/*.pem")]
+
+    def _is_trusted_by(self, folder: Path) -> bool:
+        path = folder / AUTHORITY_FILE
+        return path.exists() and self.certificate in read_authorities(read_file(path))
 
     def _sign(
         self, key_id: KeyId, key: PublicKey, hosts: list[x509.GeneralName], days: float, out: Path
@@ -125,10 +147,9 @@ class Authority:
         pem = signed.public_bytes(_PEM)
         copy = f"{identity.role}-{quote(identity.name, safe='')[:200]}-{key_id.number}.pem"
         write_atomically(make_folder(self.folder / "issued") / copy, pem)
-        trusted = out / AUTHORITY_FILE
         # During a replacement the file also holds the other authority, which has to stay.
-        if not (trusted.exists() and self.certificate in read_authorities(read_file(trusted))):
-            write_atomically(trusted, self.certificate.public_bytes(_PEM))
+        if not self._is_trusted_by(out):
+            write_atomically(out / AUTHORITY_FILE, self.certificate.public_bytes(_PEM))
         write_atomically(out / CERTIFICATE_FILE, pem)
         return read_certificate(pem)
 
@@ -147,6 +168,21 @@ def revoke(key_id: KeyId, folder: Path) -> None:
     read_file(folder / AUTHORITY_FILE)  # Fails unless this is a --tls folder.
     lines = sorted(f"{each.uri}\n" for each in read_revoked(folder) | {key_id})
     write_atomically(folder / REVOKED_FILE, "".join(lines).encode())
+
+
+def trust(authorities: Sequence[Path], folder: Path) -> None:
+    """Make whoever runs with `--tls folder` trust the authorities in these files, and no other."""
+    bundle = b""
+    for path in authorities:
+        found = read_authorities(read_file(path))
+        if not found or any(each.issuer != each.subject for each in found):
+            raise FormatError(f"{path} is not the certificate of an authority")
+        bundle += b"".join(each.public_bytes(_PEM) for each in found)
+    if not read_certificate(read_file(folder / CERTIFICATE_FILE)).is_signed_by(bundle):
+        raise RefusedError(
+            f"the certificate in {folder} is from another authority; name that too, or renew it"
+        )
+    write_atomically(folder / AUTHORITY_FILE, bundle)
 
 
 def _prepare(folder: Path, *names: str) -> None:

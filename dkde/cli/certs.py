@@ -7,7 +7,7 @@ import click
 
 from dkde.cli.display import note, print_table
 from dkde.common.errors import OptionError
-from dkde.common.rpc.identity import CERTIFICATE_FILE, COORDINATOR, ROLES, Identity
+from dkde.common.rpc.identity import AUTHORITY_FILE, CERTIFICATE_FILE, COORDINATOR, ROLES, Identity
 from dkde.common.storage import read_file
 
 if TYPE_CHECKING:
@@ -35,11 +35,14 @@ def certs() -> None:
 @certs.command()
 @click.argument("folder", type=_PATH)
 @click.option("--days", type=_DAYS, default=3650, show_default=True, help="How long it lasts.")
-def init(folder: Path, days: int) -> None:
+@click.option(
+    "--replaces", metavar="DIR", type=_PATH, help="An authority whose certificates it may renew."
+)
+def init(folder: Path, days: int, replaces: Path | None) -> None:
     """Make an authority in FOLDER. Whoever holds that folder can admit anyone."""
     from dkde.common.rpc.authority import Authority
 
-    Authority.create(folder, days)
+    Authority.create(folder, days, replaces)
     note(f"Made an authority in {folder}. Keep that folder to yourself.")
 
 
@@ -67,6 +70,8 @@ def issue(
         raise OptionError("the coordinator has no name; give its host with --host")
     if role != COORDINATOR.role and not name:
         raise OptionError(f"give the {role}'s name")
+    if role == "analyst" and name == COORDINATOR.name:
+        raise OptionError(f"an analyst named {name} would pass for the operator in the audit logs")
     identity = Identity(role, name or role)
     requested = read_file(request) if request else None
     _announce(Authority.open(ca).issue(identity, out, hosts, days, requested), out)
@@ -113,6 +118,27 @@ def revoke(certificate: Path, folders: tuple[Path, ...]) -> None:
     for folder in folders:
         authority.revoke(key_id, folder)
         note(f"Whoever uses {folder} now refuses key {key_id.number} of {key_id.identity}.")
+
+
+@certs.command()
+@click.argument("authorities", type=_PATH, nargs=-1, required=True)
+@click.option(
+    "--tls",
+    "folders",
+    metavar="DIR",
+    type=_PATH,
+    multiple=True,
+    required=True,
+    help="The folder of a server or client that is to trust them.",
+)
+def trust(authorities: tuple[Path, ...], folders: tuple[Path, ...]) -> None:
+    """Trust these AUTHORITIES and no other. Each is a ca.pem, or a folder that holds one."""
+    from dkde.common.rpc import authority
+
+    files = [path / AUTHORITY_FILE if path.is_dir() else path for path in authorities]
+    for folder in folders:
+        authority.trust(files, folder)
+        note(f"{folder} trusts only {' and '.join(map(str, files))}. Reload a server that uses it.")
 
 
 @certs.command()
