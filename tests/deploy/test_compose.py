@@ -1,11 +1,11 @@
-"""docker-compose.yml, in real containers. The tests share one project and run in order."""
+"""docker-compose.yml, in real containers. Most tests share a project, and run in order."""
 
 import io
 import json
 import os
 import secrets
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.timeout(1200)
 
 SITES = ("north", "east", "west")
 SERVICES = (*SITES, "coordinator", "analyst")
+PASSWORD = secrets.token_hex(16)
 POINTS = [[0, 3], [3, 0], [-1, 0]]
 
 
@@ -30,14 +31,16 @@ def working_compose():
 
 
 class Project:
-    def __init__(self):
+    def __init__(self, overlay=None):
         name, file = f"dkde-test-{secrets.token_hex(4)}", ROOT / "docker-compose.yml"
         self.command = [*working_compose(), "--project-name", name, "--file", file]
+        if overlay:
+            self.command += ["--file", ROOT / "deploy" / overlay]
 
     def run(self, *arguments, status=0):
         done = subprocess.run(
             [*self.command, *arguments],
-            env=os.environ | {"DKDE_PORT": "0"},
+            env=os.environ | {"DKDE_PORT": "0", "WEST_PASSWORD": PASSWORD},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -57,20 +60,26 @@ def table(text):
     return np.loadtxt(io.StringIO(text), delimiter=",", skiprows=1)
 
 
-def assert_pooled(density, shards):
-    expected = dkde.fit(np.concatenate(shards), method="exact").pdf(POINTS)
+def assert_pooled(density, shards, **options):
+    expected = dkde.fit(np.concatenate(shards), method="exact", **options).pdf(POINTS)
     np.testing.assert_allclose(density, expected, rtol=0, atol=1e-4 * expected.max())
 
 
-@pytest.fixture(scope="module")
-def project():
-    project = Project()
+@contextmanager
+def running(overlay=None):
+    project = Project(overlay)
     try:
         project.run("up", "--wait")
         yield project
     finally:
         print(project.run("logs"))
         project.run("down", "--volumes")
+
+
+@pytest.fixture(scope="module")
+def project():
+    with running() as project:
+        yield project
 
 
 @pytest.fixture(scope="module")
@@ -126,3 +135,31 @@ def test_the_overlay_serves_ones_own_data(project, tmp_path):
     project.run("--file", overlay, "--project-directory", tmp_path, "up", "--wait")
     project.shell("analyst", "dkde fit --name own --columns age,chol")
     assert_pooled(project.query("own"), shards)
+
+
+def test_the_overlay_for_a_masked_fit():
+    with running("masked.yml") as project:
+        report = json.loads(project.shell("analyst", "dkde models show demo --json"))
+        assert (report["release"], report["rows"]) == ("masked", 300_000)
+        project.shell("analyst", "dkde fit --name normal --columns x,y --bandwidth normal")
+        shards = [table(project.shell(site, "cat /data/*")) for site in SITES]
+        assert_pooled(project.query("normal"), shards, bandwidth="normal")
+        assert "masked" in project.shell("analyst", "dkde query demo --at 0,3 --exact", status=1)
+
+
+def test_the_overlay_for_a_site_on_postgresql():
+    with running("postgres.yml") as project:
+        export = "psql -U postgres west -c 'COPY visits TO STDOUT CSV HEADER'"
+        shards = [table(project.shell(site, "cat /data/*")) for site in ("north", "east")]
+        shards.append(table(project.shell("west-database", export)))
+        assert_pooled(project.query("demo"), shards)
+        assert "100,000 rows" in project.shell("west", "dkde site check")
+
+        project.run("stop", "west-database")
+        refit = "dkde fit --name again --columns x,y"
+        assert "west: cannot connect to the database" in project.shell("analyst", refit, status=1)
+        project.run("up", "--wait")
+        project.shell("analyst", refit)
+
+        seen = project.run("logs") + project.shell("west", "cat /state/audit* /proc/*/cmdline")
+        assert PASSWORD not in seen
