@@ -114,7 +114,7 @@ class Ledger:
         if other := next((debit.unit for debit in debits if debit.unit not in (unit, "")), None):
             raise OptionError(
                 f"the answers in the ledger at {ledger.path} protect a {other}, not a {unit}; "
-                "keep --person as it was, or begin another budget with a new ledger"
+                "keep --person as it was, or begin another budget in a new --state"
             )
         return ledger
 
