@@ -1,7 +1,8 @@
-"""Two runs of a whole federation on loopback, with mutual TLS.
+"""Three runs of a whole federation on loopback, with mutual TLS.
 
 python -m benchmarks.federation tree    100 sites in a tree of depth 3, against the same in a star
 python -m benchmarks.federation load    32 clients query for a minute while the model is refitted
+python -m benchmarks.federation soak    ten minutes of appends, reloads, analysts and restarts
 """
 
 import multiprocessing
@@ -17,6 +18,7 @@ import numpy as np
 import psutil
 
 import dkde
+from benchmarks.soak import soak
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
 from tests.support.cluster import Cluster
@@ -159,6 +161,13 @@ def load(seconds):
     peaks = [max((mb for at, mb in memory if at == sixth), default=0) for sixth in range(6)]
     print(f"{CLIENTS} clients, {len(memory)} refits; queries: {dict(outcomes)}")
     print("the coordinator's peak memory in each sixth, MB:", *(f"{mb:.0f}" for mb in peaks))
+
+
+@main.command("soak")
+@click.option("--seconds", default=600, show_default=True)
+def soak_command(seconds):
+    """Ordinary life. Exits with 1 if an answer is wrong, a call fails or a memory grows."""
+    raise SystemExit(0 if soak(seconds) else 1)
 
 
 if __name__ == "__main__":
