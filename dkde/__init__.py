@@ -120,9 +120,9 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    # `plots` is not in `__all__`, so that `import *` and `help` work without matplotlib.
-    if name == "plots":
-        return import_module("dkde.plots")
+    # These are not in `__all__`, so that `import *` and `help` work without their extras.
+    if name in ("plots", "sklearn"):
+        return import_module(f"dkde.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'dkde' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(_MODULES[name]), name)

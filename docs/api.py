@@ -23,6 +23,8 @@ def public_names() -> Iterator[tuple[str, Any]]:
     exported = {name: getattr(dkde, name) for name in dkde.__all__ if not name.startswith("_")}
     exported["plots.plot"] = dkde.plots.plot
     exported["plots.plot_curve"] = dkde.plots.plot_curve
+    exported["sklearn.KernelDensity"] = dkde.sklearn.KernelDensity
+    exported["sklearn.KernelClassifier"] = dkde.sklearn.KernelClassifier
 
     def rank(name: str) -> tuple[bool, bool, bool]:
         is_error = name.endswith("Error")
@@ -30,7 +32,8 @@ def public_names() -> Iterator[tuple[str, Any]]:
 
     for name in sorted(exported, key=rank):
         yield f"dkde.{name}", exported[name]
-        if inspect.isclass(exported[name]):
+        # The methods of an estimator are scikit-learn's usual ones.
+        if inspect.isclass(exported[name]) and not name.startswith("sklearn."):
             # Methods are spread over the classes in dkde.queries and dkde.client.
             parts = ("dkde.queries.", "dkde.client.")
             bases = [each for each in exported[name].__mro__ if each.__module__.startswith(parts)]

@@ -4,11 +4,23 @@ import click
 
 from .automatic import automatic
 from .interfaces import coordinator, files, ten_sites
+from .many_columns import many_columns, scikit_learn
 from .peers import exact_sums, fits, many_dimensions, queries
 from .scale import scale
 from .survey import survey
 
-_TARGETS = (fits, queries, exact_sums, many_dimensions, files, ten_sites, coordinator, scale)
+_TARGETS = (
+    fits,
+    queries,
+    exact_sums,
+    many_dimensions,
+    many_columns,
+    scikit_learn,
+    files,
+    ten_sites,
+    coordinator,
+    scale,
+)
 _PARTS = {part.__name__: part for part in (*_TARGETS, automatic, survey)}
 
 

@@ -14,6 +14,7 @@ import dkde
 from dkde.common.arrays import Floats
 from tests.support.data import flights, mixture
 
+from .many_columns import matrix_products, normal_bandwidth
 from .timing import Result, accurate, error, faster, race, seconds, within
 
 
@@ -79,9 +80,9 @@ def exact_sums() -> Iterator[Result]:
     yield faster("Exact sums, 2-D, against scipy's gaussian_kde", *times, 20)
     rows, points = np.split(mixture(102_000, 8), [10**5])
     # BLAS's threads spin for a while after a product, which would take a core from the next job.
-    times = race(partial(ours, rows, points), partial(_matrix_products, rows, points), pause=0.2)
+    times = race(partial(ours, rows, points), partial(matrix_products, rows, points), pause=0.2)
     yield faster("Exact sums, 8-D, against blocked matrix products", *times, 2)
-    yield accurate(error(ours(rows, points), _matrix_products(rows, points)), 1e-10)
+    yield accurate(error(ours(rows, points), matrix_products(rows, points)), 1e-10)
 
 
 def many_dimensions() -> Iterator[Result]:
@@ -98,18 +99,13 @@ def many_dimensions() -> Iterator[Result]:
         yield accurate(ours, 1e-2, their_error)
 
 
-def _bandwidth(rows: Floats) -> Floats:
-    count, d = rows.shape
-    return rows.std(axis=0, ddof=1) * (4 / (count * (d + 2))) ** (1 / (d + 4))
-
-
 def _our_grid(rows: Floats, size: int) -> tuple[list[Floats], Floats]:
     return dkde.fit(rows, bandwidth="normal").grid(size)
 
 
 def kdepy_grid(rows: Floats, size: int) -> tuple[Floats, Floats]:
     """KDEpy takes one bandwidth, so in 2-D the columns are scaled."""
-    h = _bandwidth(rows)
+    h = normal_bandwidth(rows)
     if len(h) == 1:
         return FFTKDE(bw=h[0]).fit(rows).evaluate(size)
     nodes, values = FFTKDE(bw=1).fit(rows / h).evaluate(size)
@@ -140,25 +136,12 @@ def _against_interpolation(model: dkde.Model, rows: Floats, points: Floats) -> I
     yield accurate(error(model.pdf(points)[:2000], exact), theirs / 10, theirs)
 
 
-def _matrix_products(rows: Floats, points: Floats) -> Floats:
-    """−|x − s|²/2 for a block of pairs as one matrix product, in blocks that fit the cache."""
-    h, mean = _bandwidth(rows), rows.mean(axis=0)
-    s, x = (rows - mean) / h, (points - mean) / h
-    s = np.column_stack((s, -np.square(s).sum(axis=1) / 2, np.ones(len(s))))
-    x = np.column_stack((x, np.ones(len(x)), -np.square(x).sum(axis=1) / 2))
-    sums = np.zeros(len(x))
-    for start in range(0, len(s), 128):
-        block = s[start : start + 128] @ x.T
-        sums += np.exp(block, out=block).sum(axis=0)
-    return sums / (len(s) * np.prod(h * np.sqrt(2 * np.pi)))
-
-
 def _peer_times(rows: Floats, points: Floats, exact: Floats) -> Iterator[tuple[float, str, float]]:
     """Each peer's time, name and error. It answers a share of the queries, and is extrapolated.
 
     The trees may err by dkde's whole tolerance, which is far more than dkde does.
     """
-    h = _bandwidth(rows)
+    h = normal_bandwidth(rows)
     scaled, queries, allowed = rows / h, points / h, 0.01 * exact.max() * h.prod()
     # mlpack bounds the error of the sum of the kernels, before they are normalised.
     of_sum = allowed * len(rows) * (2 * np.pi) ** (len(h) / 2)

@@ -7,6 +7,9 @@ from scipy.stats import multivariate_normal, norm
 from sklearn.datasets import load_digits
 
 import dkde
+from dkde.common.strata import Strata
+from dkde.common.summaries.stratify import divide
+from dkde.common.summaries.summary import Rows
 from support.data import mixture
 from support.reference import reference_logpdf
 
@@ -98,7 +101,7 @@ def test_few_rows_send_the_sites_no_covariance():
 
 
 def test_strata_reach_their_rows_in_thirty_columns():
-    generator = np.random.default_rng(0)
-    new, rows = np.split(generator.normal(size=(6000, 32)), [1000])
-    assert dkde.fit(rows).sample(4000, seed=0).std() == pytest.approx(1, abs=0.01)
-    assert dkde.fit(rows).logpdf(new).mean() > norm.logpdf(new).sum(axis=1).mean() - 0.3
+    rows = np.random.default_rng(0).normal(size=(2000, 32))
+    strata = Strata(np.array([1, 1e-3]), np.zeros((2, 32)), np.array([np.eye(32), 9 * np.eye(32)]))
+    (_, in_narrow), _ = divide(Rows(rows), strata)
+    assert in_narrow.sum() > 1999
