@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from dkde.common import memory
 from dkde.common.errors import (
     BusyError,
     Error,
@@ -108,7 +109,12 @@ class Store:
 
     def content(self, name: str) -> tuple[bytes, ModelMetadata]:
         """A model's file, and its metadata."""
-        return self._read(name, lambda path, _: self._checked.content(Path(path), name))
+
+        def read(path: str, stamp: Stamp) -> tuple[bytes, ModelMetadata]:
+            with memory.reserved(stamp[0], f"send model {name}"):
+                return self._checked.content(Path(path), name)
+
+        return self._read(name, read)
 
     def metadata(self, name: str) -> ModelMetadata:
         """A model's metadata."""
@@ -141,7 +147,9 @@ class Store:
         """Copy the current version before the block replaces it. A crash leaves a spare copy."""
         path, copy = Path(self._path(name)), self._earlier_path(name, self._current_version(name))
         stamp = stamp_of(path, name)
-        write_atomically(copy, read_file(path))
+        # A fit that is finished, and perhaps paid for, is not refused for want of memory.
+        with memory.in_turn(stamp[0]):
+            write_atomically(copy, read_file(path))
         try:
             yield
         finally:
