@@ -107,7 +107,7 @@ def _iterate(
     return likelihood
 
 
-@compiled(fastmath=REORDER)
+@compiled(inline="always")
 def _blend(covariance: Floats, prior: Floats, weight: float, reach: float) -> None:
     """Move a covariance towards the prior, narrowed to `reach` times its own deviations."""
     d = len(covariance)
@@ -122,7 +122,7 @@ def _blend(covariance: Floats, prior: Floats, weight: float, reach: float) -> No
             covariance[row, column] += weight * (target - covariance[row, column])
 
 
-@compiled(fastmath=REORDER)
+@compiled(inline="always")
 def _invert_root(covariance: Floats, inverse: Floats) -> float:
     """Put the inverse of the Cholesky factor in `inverse`. Returns its log determinant."""
     d = len(covariance)

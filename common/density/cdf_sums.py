@@ -82,4 +82,7 @@ def rough_sums(leaves: Leaves, scale: Floats, cdf: Floats, points: Floats, out: 
                     share = below + (place - np.floor(place)) * (above - below)
                     terms[i] = share * (terms[i] if opened else weights[b, i])
                 opened = True
-            out[q] += terms.sum() if opened else totals[b]
+            total = 0.0
+            for i in range(size if opened else 0):
+                total += terms[i]
+            out[q] += total if opened else totals[b]

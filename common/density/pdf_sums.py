@@ -79,7 +79,7 @@ def add_terms(costs: AnyFloats, units: AnyFloats, totals: Floats) -> None:
         totals[line] += terms
 
 
-@compiled(fastmath=REORDER)
+@compiled(inline="always")
 def _block_sum(
     columns: Floats, costs: Floats, block: int, scale: Floats, x: Floats, q: int, work: Floats
 ) -> tuple[float, float]:
@@ -107,7 +107,7 @@ def _block_sum(
     return least, total
 
 
-@compiled(fastmath=REORDER)
+@compiled(inline="always")
 def _last_cost(bounds: Floats, allowed: float) -> float:
     """A cost such that the terms which cost more add up to less than one that costs `allowed`."""
     for extra in range(3, 40, 3):
@@ -119,7 +119,7 @@ def _last_cost(bounds: Floats, allowed: float) -> float:
     return allowed + 40
 
 
-@compiled(fastmath={"contract"})
+@compiled(fastmath=REORDER)
 def gaussian_sums(
     leaves: Leaves, scale: Floats, share: float, points: Floats, work: Floats, out: Floats
 ) -> None:

@@ -67,8 +67,7 @@ class Measure(Aggregator):
     def summarise(self, rows: Rows) -> Moments:
         count, weight = rows.count, rows.total_weight
         shares = np.empty(0) if rows.weights is None else rows.weights / weight
-        mean, scatter, lows, highs = _measure(rows.values, shares, limits.NARROW)
-        low, high = lows.min(axis=1), highs.max(axis=1)
+        mean, scatter, low, high = _measure(rows.values, shares)
         if not max(-low.min(), high.max(), weight) < LARGEST:
             raise DataError(f"values or weights beyond {LARGEST:g} are too large; rescale them")
         if len(mean) > limits.NARROW:
@@ -109,21 +108,32 @@ def _wide_scatter(centred: Floats, shares: Floats) -> Floats:
     return centred.T @ centred
 
 
-@compiled(fastmath=REORDER)
-def _measure(values: Floats, shares: Floats, narrow: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Centre each block on its own mean and merge the blocks as `Moments.merge` does.
+def _measure(values: Floats, shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The mean, scatter, lows and highs. A wide table's scatter is one line, of the variances.
 
-    `shares` are the rows' weights over their sum, or empty if all are equal. With more columns
-    than `narrow`, the scatter has one line, which holds the variances.
+    `shares` are the rows' weights over their sum, or empty if all are equal.
     """
-    count, d = values.shape
-    is_wide = d > narrow
-    mean, scatter, total = np.zeros(d), np.zeros((1 if is_wide else d, d)), 0.0
-    length = _WIDE_BLOCK if is_wide else _BLOCK
-    block, share = np.empty((d, length)), np.full(length, 1 / count)
-    middle, gap = np.empty(d), np.empty(d)
+    d = values.shape[1]
+    lines, length = (1, _WIDE_BLOCK) if d > limits.NARROW else (d, _BLOCK)
+    mean, scatter = np.zeros(d), np.zeros((lines, d))
     # An extreme for each place in a block, because one running extreme would not vectorise.
-    lows, highs = np.full((d, length), _HUGE), np.full((d, length), -_HUGE)
+    lows = np.full((d, min(length, len(values))), _HUGE)
+    highs = -lows
+    _add_blocks(values, shares, mean, scatter, lows, highs)
+    return mean, scatter, lows.min(axis=1), highs.max(axis=1)
+
+
+@compiled(fastmath=REORDER)
+def _add_blocks(
+    values: Floats, shares: Floats, mean: Floats, scatter: Floats, lows: Floats, highs: Floats
+) -> None:
+    """Centre each block on its own mean and merge the blocks as `Moments.merge` does."""
+    count, d = values.shape
+    is_wide, length, total = len(scatter) < d, lows.shape[1], 0.0
+    block, share = np.empty((d, length)), np.empty(length)
+    middle, gap = np.empty(d), np.empty(d)
+    for i in range(length):
+        share[i] = 1 / count
     for start in range(0, count, length):
         size = min(length, count - start)
         weight = size / count
@@ -154,4 +164,3 @@ def _measure(values: Floats, shares: Floats, narrow: int) -> tuple[Floats, Float
                 scatter[0 if is_wide else b, a] += product
                 if b < a:
                     scatter[a, b] = scatter[b, a]
-    return mean, scatter, lows, highs
