@@ -14,9 +14,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
+from dkde.common import cgroups
 from dkde.common.errors import BusyError, LimitError
 from dkde.common.sizes import format_size
 
+# Of what the machine or container allows, the limit unless one is given.
+DEFAULT_SHARE = 0.8
 # Of the limit, what steps may fill. The rest is for allocations that no step announces.
 _USABLE = 0.9
 # Of the limit, what may be filled by things that only save time, such as tables.
@@ -117,6 +120,21 @@ class Limit:
 
 # This process's limit. Only a server has one.
 limit: Limit | None = None
+
+
+def set_limit(size: int | None, owner: str, *, refuses: bool = True) -> None:
+    """Limit this process to `size` bytes, or else to a share of what its machine allows."""
+    import psutil  # type: ignore[import-untyped]
+
+    global limit
+    allowed = min(psutil.virtual_memory().total, cgroups.memory_limit())
+    process, size = psutil.Process(), size or int(DEFAULT_SHARE * allowed)
+    limit = Limit(size, owner, lambda: process.memory_info().rss, refuses=refuses)
+
+
+def is_free(size: int) -> bool:
+    """Whether so many bytes are free as things stand."""
+    return limit is None or limit.in_use() + size <= limit.usable
 
 
 def reserved(size: int, purpose: str) -> AbstractContextManager[None]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, TypeVar
 
-from dkde.common import limits
+from dkde.common import limits, memory
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis, maps_of
 from dkde.common.errors import DataError, OptionError, expect
@@ -31,6 +31,7 @@ from dkde.common.summaries.moments import Measure, Moments
 from dkde.common.summaries.summary import Aggregator, expect_kind
 from dkde.coordinator.bandwidth.rules import choose_bandwidths
 from dkde.coordinator.design import Design
+from dkde.coordinator.model_size import foresee
 from dkde.coordinator.plan import plan, plan_inputs, tolerance_of
 from dkde.coordinator.sites import Sites
 
@@ -57,6 +58,7 @@ class Level:
 
     name: ClassVar[str] = "rows"
     can_survey: ClassVar[bool] = True  # whether further rounds may look at the rows' shape
+    sends_whole_grids: ClassVar[bool] = False  # whose size is known, and judged, in every round
 
     def __init__(self, sites: Sites, options: FitOptions) -> None:
         self.sites, self.options, self.selection = sites, options, options.selection
@@ -119,8 +121,14 @@ class Level:
         options = self.last_round_options(design)
         plans = self.plan(options, design)
         placements = {key: own for each in design.classes for key, own in each.parts.items()}
-        aggregators = {key: placed(method, placements[key]) for key, (_, method) in plans.items()}
-        reply = self.summarise("gathering local models", aggregators, design.axes, design.strata)
+
+        def ask(purpose: str, by_part: Mapping[str, Aggregator]) -> Reply:
+            aggregators = {key: placed(each, placements[key]) for key, each in by_part.items()}
+            return self.summarise(purpose, aggregators, design.axes, design.strata)
+
+        if not self.sends_whole_grids:
+            foresee(plans, partial(ask, "counting points"))
+        reply = ask("gathering local models", {key: method for key, (_, method) in plans.items()})
 
         points, methods, size = {}, {}, 0
         for key, summary in reply.summaries.items():
@@ -131,6 +139,7 @@ class Level:
             if isinstance(own, GridPoints):
                 size += own.bins.payload_bytes
                 require_room(size)
+                memory.require(own.bins.payload_bytes, "gather the model")
         largest_first = sorted(methods, key=lambda key: -plans[key][0].rows)
         payloads = self.choosing_bytes + Counter({s.name: s.payload_bytes for s in reply.sites})
         tolerance = tolerance_of(options)

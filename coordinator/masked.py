@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dkde.common import memory
 from dkde.common.axes import Axis
 from dkde.common.errors import DataError, OptionError, RefusedError, expect
 from dkde.common.left_out import LeftOut
@@ -25,6 +26,8 @@ from dkde.coordinator.sites import Sites
 
 # A share of this many nodes takes 32 MB.
 _USUAL_NODES = 2**22
+# The total so far, and a share as it is received and read.
+_SHARE_COPIES = 4
 
 
 def are_masked(sites: Sites, options: FitOptions) -> bool:
@@ -44,6 +47,7 @@ class MaskedLevel(Level):
     """Sites that send only moments and whole grids, as shares of a total."""
 
     name = "masked"
+    sends_whole_grids = True
     _first_total: Sums | None = None
 
     @property
@@ -103,6 +107,7 @@ class MaskedLevel(Level):
         question = replace(question, seed=0, count_reasons=self.sites.count_reasons)
         run = Run(question, secrets.token_bytes(16))
         layout = Layout.of(run.question)
+        memory.require(_SHARE_COPIES * layout.payload_bytes, "add up the masked shares")
         offers = self.sites.ask(OfferKey(run)).total(Offers).offers
         reply = self.sites.ask(SendShare(run, offers))
         total = layout.unpack(reply.total(Share), len(offers))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dkde.common.errors import FormatError, NotFoundError, StorageError
 from dkde.common.models import file
-from dkde.common.models.checksums import verify
+from dkde.common.models.file import verify
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.storage import read_file
 from dkde.coordinator.open_models import Stamp

@@ -220,6 +220,46 @@ class Code(_message.Message):
 Global___Code: _TypeAlias = Code  # noqa: Y015
 
 @_typing.final
+class CountPoints(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METHOD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def method(self) -> _any_pb2.Any: ...
+    def __init__(
+        self,
+        *,
+        method: _any_pb2.Any | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["method", b"method"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["method", b"method"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountPoints: _TypeAlias = CountPoints  # noqa: Y015
+
+@_typing.final
+class PointCount(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEAST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def least(self) -> _array_pb2.Array: ...
+    def __init__(
+        self,
+        *,
+        least: _array_pb2.Array | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["least", b"least"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["least", b"least"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PointCount: _TypeAlias = PointCount  # noqa: Y015
+
+@_typing.final
 class Spectral(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

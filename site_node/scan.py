@@ -5,19 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from dkde.common import limits
+from dkde.common import limits, memory
 from dkde.common.columns import Kind
 from dkde.common.left_out import LeftOut
 from dkde.common.protocol.messages import Summarise, common_kinds, merge_by_class, require_room
 from dkde.common.protocol.node import Cancellation
 from dkde.common.summaries.stratify import divide, to_scales
-from dkde.common.summaries.summary import Rows, Summary, merge_all
+from dkde.common.summaries.summary import Aggregator, Rows, Summary, merge_all
 from dkde.common.tables.shard import Batch, Shard
 from dkde.common.threads import parallel_map
 from dkde.site_node.census import Census
 from dkde.site_node.dask_shard import DaskShard
 from dkde.site_node.left_out import count_left_out
 from dkde.site_node.rows import fingerprint, labelled_by_site, rows_in, usable_rows, within_scales
+
+# What summarising a batch allocates: copies of its values, and for grids a window and its bins.
+_BATCH_COPIES = 4
+_BYTES_A_NODE, _BINNING_BYTES = 24, 2**28
 
 
 @dataclass(frozen=True)
@@ -135,21 +139,34 @@ def parts_of(question: Summarise, label: str, rows: Rows) -> Iterator[tuple[str,
 def _summarise(
     question: Summarise, classes: Mapping[str, Rows], cancellation: Cancellation
 ) -> dict[str, Summary]:
-    _require_room_for(question, (key for label in classes for key in question.keys_of(label)))
+    aggregators = _aggregators(
+        question, (key for each in classes for key in question.keys_of(each))
+    )
+    least = _require_room_for(aggregators)
+    least += _BATCH_COPIES * sum(rows.values.nbytes for rows in classes.values())
+    binning = min(_BYTES_A_NODE * sum(each.grid_nodes or 0 for each in aggregators), _BINNING_BYTES)
     summaries, size = {}, 0
-    for label, rows in classes.items():
-        for key, part in parts_of(question, label, rows):
-            cancellation.check()
-            if aggregator := question.aggregator_for(key):
-                summaries[key] = aggregator.summarise(part)
-                size += summaries[key].payload_bytes
-                require_room(size)
+    with memory.in_turn(least + binning):
+        memory.require(least, "summarise its rows")
+        for label, rows in classes.items():
+            for key, part in parts_of(question, label, rows):
+                cancellation.check()
+                if aggregator := question.aggregator_for(key):
+                    summaries[key] = aggregator.summarise(part)
+                    size += summaries[key].payload_bytes
+                    require_room(size)
     return summaries
 
 
-def _require_room_for(question: Summarise, keys: Iterable[str]) -> None:
-    aggregators = map(question.aggregator_for, keys)
-    require_room(sum(aggregator.bytes_for_one_row for aggregator in aggregators if aggregator))
+def _aggregators(question: Summarise, keys: Iterable[str]) -> list[Aggregator]:
+    return [aggregator for key in keys if (aggregator := question.aggregator_for(key))]
+
+
+def _require_room_for(aggregators: Iterable[Aggregator]) -> int:
+    """The bytes that these take even for one row each, if that is within the limit."""
+    size = sum(aggregator.bytes_for_one_row for aggregator in aggregators)
+    require_room(size)
+    return size
 
 
 def _scan_file(
@@ -162,7 +179,11 @@ def _scan_file_with_census(file: Shard, _: int, question: Summarise) -> ShardSca
     return scan_with_census(file, question, Cancellation())
 
 
+def _size(scan: ShardScan) -> int:
+    return sum(summary.payload_bytes for summary in scan.summaries.values())
+
+
 def _total(scans: Iterable[ShardScan], question: Summarise) -> ShardScan:
-    total = merge_all(scans, ShardScan.merge) or ShardScan(question.selection.columns)
-    _require_room_for(question, total.summaries)
+    total = merge_all(scans, ShardScan.merge, _size) or ShardScan(question.selection.columns)
+    _require_room_for(_aggregators(question, total.summaries))
     return total

@@ -3,13 +3,14 @@
 docs/design.md has the layout.
 """
 
+import os
 import struct
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from dkde.common import limits, memory
-from dkde.common.errors import Error, FormatError, StorageError
+from dkde.common.errors import Error, FormatError, StorageError, expect
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.protocol import wire
 
@@ -25,6 +26,7 @@ _MAGIC = b"\x89DKDE\r\n\x1a"
 _HEADER = struct.Struct("<8sIQIQI")
 # The copies of a file that exist at one time, while protobuf writes or reads it.
 _COPIES = 4
+_BLOCK_BYTES = 2**20
 
 
 def dumps(fitted: "FittedModel") -> bytes:
@@ -71,6 +73,22 @@ def read_metadata(path: Path, source: str | None = None) -> ModelMetadata:
         return wire.decode(ModelMetadata, _verified(content, checksum))
     except Error as error:
         raise FormatError(f"cannot open {source or path}: {error}") from None
+
+
+def verify(stream: BinaryIO, source: str) -> ModelMetadata:
+    """The metadata of a model whose file is sound. `source` names the file in errors."""
+    file_size = stream.seek(0, os.SEEK_END)
+    stream.seek(0)
+    try:
+        size, metadata_sum, _, points_sum = _read_header(stream.read(_HEADER.size), file_size)
+        metadata = _verified(memoryview(stream.read(size)), metadata_sum)
+        checksum = 0
+        while block := stream.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+        expect(checksum == points_sum, "the file is damaged (its checksum is wrong)")
+        return wire.decode(ModelMetadata, metadata)
+    except Error as error:
+        raise FormatError(f"cannot open {source}: {error}") from None
 
 
 def _read_bytes(path: Path, size: int = -1) -> bytes:

@@ -176,7 +176,7 @@ class Reply:
 
 def require_room(size: int) -> None:
     """Raise `LimitError` if the summaries of all classes would not fit in one message."""
-    advice = "fit fewer classes, or ask for less of each"
+    advice = "fit fewer classes or columns, or give a budget or a larger tolerance"
     limits.require("bytes over all classes", size, limits.MESSAGE_BYTES, advice)
 
 

@@ -212,4 +212,5 @@ def _read_any(message: any_pb2.Any, base: type) -> Any:
     kind = class_named(name)
     if kind is None or not issubclass(kind, base):
         raise _newer(repr(name))
-    return decode(kind, message.value)
+    # Unlike `decode`, this lets go of the bytes before the arrays are copied out.
+    return from_message(kind, parse(kind, message.value))

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
 from typing import ClassVar, Self, TypeVar
 
 from dkde.common.arrays import Floats
 from dkde.common.errors import FormatError, expect
 
 T = TypeVar("T")
+
+_LARGE = 2**24  # bytes
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,21 @@ def expect_kind(summary: Summary, kind: type[T]) -> T:
     return summary
 
 
-def merge_all(values: Iterable[T], merge: Callable[[T, T], T]) -> T | None:
-    """Merge a stream in a balanced tree, so that summaries that grow are not copied each time."""
+def merge_all(
+    values: Iterable[T], merge: Callable[[T, T], T], size: Callable[[T], int] = lambda _: 0
+) -> T | None:
+    """Merge a stream in a balanced tree, so that summaries that grow are not copied each time.
+
+    Large summaries that hardly grow, such as full grids, are merged sooner, so that few are held.
+    """
+    counts: list[int] = []
     stack: list[T] = []
-    for count, value in enumerate(values, 1):
-        while count % 2 == 0:
-            value, count = merge(stack.pop(), value), count // 2
+    for value in values:
+        count = 1
+        while stack and (counts[-1] <= count or _LARGE < size(stack[-1]) < 4 * size(value)):
+            value, count = merge(stack.pop(), value), counts.pop() + count
+        counts.append(count)
         stack.append(value)
-    return reduce(lambda later, earlier: merge(earlier, later), stack[::-1]) if stack else None
+    while len(stack) > 1:
+        stack.append(merge(stack.pop(-2), stack.pop()))
+    return stack[0] if stack else None

@@ -9,7 +9,7 @@ from dkde.cli.connection import Connection, connection_options
 from dkde.cli.display import json_option, note, print_json, print_report, print_table
 from dkde.common.errors import ExistsError
 from dkde.common.models import file
-from dkde.common.models.checksums import verify
+from dkde.common.models.file import verify
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.storage import write_atomically
 from dkde.facts import HOLDS_ROWS

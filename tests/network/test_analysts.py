@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import dkde
 from dkde.cli.main import dkde as command_line
 from dkde.common import errors, limits
-from dkde.common.models import checksums
+from dkde.common.models import file
 from dkde.common.storage import write_atomically
 from dkde.coordinator import model_files, store
 from dkde.coordinator.caller import Caller
@@ -144,7 +144,7 @@ def test_a_refit_that_cannot_be_saved_changes_nothing(team, monkeypatch, failing
 def test_a_damaged_model_neither_lists_nor_downloads(team, monkeypatch, caplog):
     def verify(stream, source):
         read.append(source)
-        return checksums.verify(stream, source)
+        return file.verify(stream, source)
 
     read = []
     monkeypatch.setattr(model_files, "verify", verify)
