@@ -27,9 +27,9 @@ class Format:
 
 # Many programs export text as .xls. A real workbook is known by its first bytes.
 TEXT = Format(
-    "formats:_open_text", (".csv", ".tsv", ".tab", ".txt", ".xls"), whole_bytes=whole_lines
+    "delimited:DelimitedTable", (".csv", ".tsv", ".tab", ".txt", ".xls"), whole_bytes=whole_lines
 )
-GZIP = Format("formats:_open_gzip", (".gz",), (b"\x1f\x8b",), whole_bytes=whole_members)
+GZIP = Format("delimited:DelimitedTable", (".gz",), (b"\x1f\x8b",), whole_bytes=whole_members)
 PARQUET = Format(
     "parquet:ParquetTable", (".parquet", ".parq", ".pq"), (b"PAR1",), whole_bytes=whole_parquet
 )
@@ -71,16 +71,6 @@ def open_table(file: File, kind: Format) -> TableFile:
     if file.part is not None and not kind.has_parts:
         raise DataError("a file holds only one table, so nothing can follow a #", str(file.path))
     return pkgutil.resolve_name(f"{__package__}.{kind.opener}")(file)
-
-
-def _open_text(file: File, gzipped: bool = False) -> TableFile:
-    from dkde.common.tables.delimited import DelimitedTable
-
-    return DelimitedTable(file.path, gzipped, file.header_line, file.length)
-
-
-def _open_gzip(file: File) -> TableFile:
-    return _open_text(file, gzipped=True)
 
 
 def _refuse_database(file: File) -> TableFile:

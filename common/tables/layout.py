@@ -1,16 +1,19 @@
 """The delimiter, header and decimal marks of a text file, from its first lines.
 
-DuckDB's sniffer is not used, because it explains a ragged row away: it takes all the rows above
-for a title, or the whole file for one column.
+The libraries' sniffers are not used, because they explain a ragged row away: they take all the
+rows above for a title, or the whole file for one column.
 """
 
-import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from dkde.common.cells import Content, decimal_marks, is_ambiguous, read_cell
+from dkde.common.cells import Content, decimal_marks, read_cell
+from dkde.common.errors import DataError
 from dkde.common.tables.column import family
+from dkde.common.tables.splitting import BAD_QUOTES, NOT_UTF8, cells_of
 
 Row = list[str]
 
@@ -18,7 +21,18 @@ Row = list[str]
 _DELIMITERS = "\t;|,"
 _NO_DELIMITER = "\x1f"
 _USUAL_MARKS = {",": ".", _NO_DELIMITER: ".", ";": ","}  # the decimal mark, by delimiter
-_PLAIN = re.compile(r"(-?[\d.]+([eE][+-]?\d+)?)?")
+# A quoted cell, whatever the delimiter. The first lines may end within one.
+_QUOTED = re.compile(
+    r'"(?:(?<![^\n\t;|,]")|(?<=[\t;|,] "))[^"]*(?:""[^"]*)*(?:" *(?![^\n\t;|,])|\Z)'
+)
+_ROW = re.compile(rf'(?:[^"\n]+|{_QUOTED.pattern}|")*\n?')
+# A number that has a point or a comma. Arrow uses this pattern too.
+PUNCTUATED = re.compile(r"^[^A-Za-z:]*([0-9][.,]|[.,][0-9])[-+0-9eE ]*$")
+_ROW_NAME = re.compile(r'("?)([0-9]{1,9})\1[ ,]\S')
+_ROW_NAMES = (
+    "each row has a cell more than the header, as if R had saved its row names; save the table"
+    " with row.names = FALSE"
+)
 
 
 @dataclass(frozen=True)
@@ -26,123 +40,171 @@ class CsvLayout:
     """How a text file is split into a header and rows of cells."""
 
     delimiter: str
-    width: int
-    skip: int  # rows above the header
-    header: Row
-    sample: list[Row]  # the first rows below it
+    names: list[str]
+    header_lines: range  # counted from 1. A quoted name may span lines.
+    marks: Sequence[str | None] = ()  # each column's decimal mark, if its first rows settle it
+    proven_marks: frozenset[str] = frozenset()  # by the first rows of any column
 
-    @property
-    def names(self) -> list[str]:
-        """The names of the columns."""
-        first, *others = (cell.strip() for cell in self.header[: self.width])
-        # numpy writes its header as a comment.
-        return [first.removeprefix("# "), *others]
-
-    @property
-    def has_header(self) -> bool:
-        """False if the first row has values, and no name above any column of values."""
-        return not any(map(_is_value, self.header)) or any(map(self._is_named, range(self.width)))
-
-    def _is_named(self, position: int) -> bool:
-        """Whether a name stands above values. Above numbers, 24h or 08:00 is a name too."""
-        above, below = _content(self.header[position]), self.contents(position) - {"text"}
-        if family(above) == "duration":
-            return bool(below) and "duration" not in map(family, below)
-        return above == "text" and bool(below)
-
-    def cells(self, position: int) -> list[str]:
-        """One column of the sample."""
-        return [row[position] for row in self.sample]
-
-    def contents(self, position: int) -> set[Content]:
-        """The kinds of value in one column of the sample."""
-        return set(map(_content, self.cells(position))) - {None}
-
-    def is_plain(self, position: int) -> bool:
-        """Whether the sample has only numbers as a program writes them, and empty cells."""
-        return all(map(_PLAIN.fullmatch, self.cells(position)))
-
-    def mark(self, position: int) -> tuple[str | None, str | None]:
-        """A column's decimal mark if the sample settles it, else None; and the likely mark."""
-        cells = self.cells(position)
-        marks = decimal_marks(cells)
-        if not marks:
-            marks = decimal_marks({cell for row in self.sample for cell in row})
-            usual = _USUAL_MARKS.get(self.delimiter)
-            if usual and any(usual in cell and is_ambiguous(cell) for cell in cells):
-                marks.add(usual)
-            if not marks:
-                return None, usual
-        elif len(marks) > 1:
-            # The cells of the rarer kind will be reported.
-            marks = {max(".,", key=lambda mark: sum(mark in cell for cell in cells))}
-        mark = marks.pop() if len(marks) == 1 else None
-        return mark, mark
+    def settle_mark(self, cells: Iterable[str]) -> str | None:
+        """The decimal mark that some cells of a column prove, or else that the file suggests."""
+        return _settle_mark(cells, self.delimiter, self.proven_marks)
 
 
-def find_layout(lines: Sequence[str]) -> CsvLayout:
-    """The layout under which most of these lines are rows of one table. Not all may be blank."""
-    _, delimiter, rows, width = max(_readings(lines), key=lambda reading: reading[0])
-    layout = _layout(delimiter, rows, width, _header(rows, width))
-    above = [index for index in range(layout.skip) if _filled(rows[index])]
-    if not layout.has_header and above and _filled(rows[above[-1]]) > 1:
-        # The header is there, and it is the rows that are ragged.
-        return _layout(delimiter, rows, _filled(rows[above[-1]]), above[-1])
-    return layout
+def find_layout(start: str, path: Path) -> CsvLayout:
+    """The layout under which most of a file's first lines are rows of one table."""
+    texts = _row_texts(start)
+    _, delimiter, width = max(_candidates(texts), key=lambda candidate: candidate[0])
+    rows = [cells_of(text, delimiter) for text in texts]
+    at = _header(rows, width)
+    sample = [row for row in rows[at + 1 :] if len(row) == width or _fits(row, width)]
+    above = [index for index in range(at) if _filled(rows[index])]
+    line = 1 + "".join(texts[:at]).count("\n")
+    place = f"{path}, line {line}: {texts[at].strip()[:200]!r}"
+    if not _is_header(rows[at], sample):
+        if not above:
+            problem = "a file has no header; add a first line that names the columns"
+            raise DataError(problem, place)
+        if _filled(rows[above[-1]]) == width - 1:
+            raise DataError(_ROW_NAMES, place)
+        problem = "a file has no header, or its rows are ragged; name each column once"
+        raise DataError(problem, place)
+    if delimiter == _NO_DELIMITER and _are_numbered(texts[at + 1 :]):
+        advice = ", or put quotation marks around cells that are whole values"
+        raise DataError(_ROW_NAMES + advice, place)
+    columns = list(zip(*sample, strict=False))[:width] or [()] * width
+    proofs = [_first_proof(_punctuated(cells)) for cells in columns]
+    proven = frozenset(filter(None, proofs))
+    marks = [
+        proof or _settle_mark(cells, delimiter, proven)
+        for proof, cells in zip(proofs, columns, strict=True)
+    ]
+    names, lines = _read_header(texts[at], delimiter, path, line)
+    return CsvLayout(delimiter, (names + [""] * width)[:width], lines, marks, proven)
 
 
-def header_layout(line: str, skip: int) -> CsvLayout:
-    """The layout that a header shows on its own, whatever the rows below it hold."""
-    unquoted = re.sub(r'"[^"]*"', "", line)
+def header_layout(start: str, path: Path, line: int) -> CsvLayout:
+    """The layout that the header at the `start` of a text shows, whatever the rows below hold."""
+    header = _row_texts(start)[0]
+    unquoted = _QUOTED.sub("", header)
     delimiter = next((each for each in _DELIMITERS if each in unquoted), _NO_DELIMITER)
-    header = next(csv.reader([line], delimiter=delimiter), [])
-    return CsvLayout(delimiter, max(_filled(header), 1), skip, header or [""], [])
+    return CsvLayout(delimiter, *_read_header(header, delimiter, path, line))
 
 
-def fits(row: Row, width: int) -> bool:
-    """True if the row has `width` cells, apart from empty ones after the last column."""
-    return _filled(row) <= width <= len(row)
+def _row_texts(text: str) -> list[str]:
+    """The lines, except that those of one quoted cell stay together."""
+    return _ROW.findall(text) if '"' in text else re.findall(".*\n?", text)
 
 
-def _layout(delimiter: str, rows: list[Row], width: int, header: int) -> CsvLayout:
-    sample = [row for row in rows[header + 1 :] if fits(row, width)]
-    return CsvLayout(delimiter, width, header, rows[header], sample)
+def _read_header(header: str, delimiter: str, path: Path, line: int) -> tuple[list[str], range]:
+    """The names up to the last that is not blank, and the numbers of their lines."""
+    cells = [cell.strip() for cell in cells_of(header, delimiter)]
+    breaks = header.count("\n", 0, -1)
+    if not cells or (breaks and header.count('"') % 2):
+        raise DataError(BAD_QUOTES, f"{path}, line {line}")
+    if "\0" in header or "\ufffd" in header:
+        raise DataError(NOT_UTF8, str(path))
+    # numpy writes its header as a comment.
+    names = [cells[0].removeprefix("# "), *cells[1 : _filled(cells)]]
+    return names, range(line, line + breaks + 1)
 
 
-def _readings(lines: Sequence[str]) -> Iterator[tuple[int, str, list[Row], int]]:
-    """Each candidate, as (the rows that it explains, delimiter, parsed rows, width)."""
-    for delimiter in _DELIMITERS:
-        if any(delimiter in line for line in lines):
-            rows = list(csv.reader(lines, delimiter=delimiter))
-            shapes = [(filled, len(row)) for row in rows if (filled := _filled(row))]
-            for width in dict.fromkeys(filled for filled, cells in shapes if cells > 1):
-                count = sum(filled <= width <= cells and cells > 1 for filled, cells in shapes)
-                yield count, delimiter, rows, width
-    rows = list(csv.reader(lines, delimiter=_NO_DELIMITER))
-    first, *others = [row[0] for row in rows if _filled(row)] or [""]
-    header_rows = 1 if set(first).isdisjoint(_DELIMITERS) else 0
-    count = header_rows + sum(map(_is_value, others))
-    yield count, _NO_DELIMITER, rows, 1
+def _candidates(texts: Sequence[str]) -> Iterator[tuple[int, str, int]]:
+    """Each way to split the rows, as (the number that it explains, delimiter, width)."""
+    whole = "".join(texts)
+    bare = _QUOTED.sub(lambda cell: "q" if cell[0].strip('" ') else "", whole)
+    lines = bare.split("\n")
+    best = 0
+    for delimiter in filter(bare.__contains__, _DELIMITERS):
+        # For each line, the cells up to the last that is filled, and all of them.
+        shapes = Counter(
+            (filled.count(delimiter) + 1, line.count(delimiter) + 1)
+            for line in lines
+            if delimiter in line and (filled := line.rstrip(f" \t{delimiter}"))
+        )
+        for width, _ in shapes:
+            count = sum(
+                rows for (filled, cells), rows in shapes.items() if filled <= width <= cells
+            )
+            best = max(best, count)
+            yield count, delimiter, width
+    _, *others = [text.strip().strip('"') for text in texts if text.strip()]
+    if best <= len(others):
+        is_name = set(bare.lstrip().partition("\n")[0]).isdisjoint(_DELIMITERS)
+        yield is_name + sum(map(is_value, others)), _NO_DELIMITER, 1
 
 
 def _header(rows: list[Row], width: int) -> int:
     """The index of the first row of names that is not a comment or set apart as a title."""
-    candidates = [index for index, row in enumerate(rows) if _filled(row) and fits(row, width)]
-    titles = []
-    for index in candidates:
-        row = rows[index][:width]
+    first, titles = None, []
+    for index, row in enumerate(rows):
+        if not (_filled(row) and _fits(row, width)):
+            continue
+        cells = row[:width]
         # A frame's index is saved without a name.
-        if all(map(_may_be_name, row if row[0] else row[1:])):
+        if all(map(_may_be_name, cells if cells[0] else cells[1:])):
             apart = index + 1 < len(rows) and not _filled(rows[index + 1])
-            if not (apart or row[0].startswith("#")):
+            if not (apart or cells[0].startswith("#")):
                 return index
             titles.append(index)
-        elif index > candidates[0] and any(map(_is_value, row)) and (titles or all(row)):
+        elif first is not None and any(map(is_value, cells)) and (titles or all(cells)):
             titles = titles[-1:]
             break
-    if titles:
-        return titles[0]
-    return candidates[0] if candidates else 0
+        first = index if first is None else first
+    return titles[0] if titles else first or 0
+
+
+def _is_header(row: Row, below: Sequence[Row]) -> bool:
+    """False if the row has values, and no name above any column of values."""
+    if not any(map(is_value, row)):
+        return True
+    for cell, *cells in zip(row, *below, strict=False):
+        above = family(_content(cell))
+        values = {family(_content(each)) for each in cells} - {"text", None}
+        # Above numbers, 24h or 08:00 is a name too.
+        if values and above in ("text", "duration") and above not in values:
+            return True
+    return False
+
+
+def _are_numbered(texts: Sequence[str]) -> bool:
+    """Whether lines such as `1 160` or `1,40` start with row numbers, and are not one value each.
+
+    Row numbers may have gaps or be shuffled. Values in so short a range would not all differ.
+    """
+    matches = [_ROW_NAME.match(text) for text in texts if text.strip()]
+    numbers = [int(match[2]) for match in matches if match]
+    count = len(matches)
+    if count < 2 or len(set(numbers)) < count:
+        return False
+    if numbers == sorted(numbers):
+        return numbers[-1] <= max(count, count**2 / 3)
+    return max(numbers) <= count**2 / 10
+
+
+def _settle_mark(cells: Iterable[str], delimiter: str, proven: frozenset[str]) -> str | None:
+    numbers = list(_punctuated(list(cells)))
+    if not numbers:
+        return None
+    if proof := _first_proof(numbers):
+        return proof
+    usual = _USUAL_MARKS.get(delimiter)
+    marks = proven | {usual} if usual and usual in "".join(numbers) else proven
+    return min(marks) if len(marks) == 1 else None
+
+
+def _punctuated(cells: Sequence[str]) -> Iterable[str]:
+    joined = "".join(cells)
+    return filter(PUNCTUATED.match, cells) if "." in joined or "," in joined else ()
+
+
+def _first_proof(numbers: Iterable[str]) -> str | None:
+    """The decimal mark of the first cell that proves one. A cell with the other is an error."""
+    return next((mark for cell in numbers for mark in decimal_marks([cell])), None)
+
+
+def _fits(row: Row, width: int) -> bool:
+    """True if the row has `width` cells, apart from empty ones after the last column."""
+    return _filled(row) <= width <= len(row)
 
 
 def _filled(row: Row) -> int:
@@ -162,5 +224,6 @@ def _may_be_name(cell: str) -> bool:
     return _content(cell) == "text" or (_content(cell) == "duration" and ":" not in cell)
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number or a time."""
     return _content(cell) not in ("text", None)

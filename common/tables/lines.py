@@ -1,61 +1,103 @@
-"""Reading a CSV file so that no line can change what another means, as differential privacy needs.
+"""A text file's bytes, in blocks of whole lines. A line ends with CR, LF or both."""
 
-A quotation mark cannot hide the lines below it.
-"""
-
-import csv
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from dkde.common.tables.column import from_numpy
-from dkde.common.tables.layout import CsvLayout, Row, fits
-from dkde.common.tables.lenient import leave_out
-from dkde.common.tables.reader import RawRows
-from dkde.common.tables.table import Scan
+from dkde.common.errors import DataError
+from dkde.common.tables.table import File
 
-# Python holds a cell in about a hundred bytes, so these batches are smaller than others.
-_BATCH_CELLS = 2**18
-
-
-def scan_lines(
-    lines: Iterable[str], path: Path, layout: CsvLayout, scan: Scan
-) -> Iterator[RawRows]:
-    """Read each line on its own. A bad line is logged, and counts as missing."""
-    below = islice(enumerate(lines, 1), layout.skip + 1, None)
-    numbered = ((number, line) for number, line in below if line.strip())
-    while batch := list(islice(numbered, max(1, _BATCH_CELLS // layout.width))):
-        rows = [_split(line, layout, f"{path}, line {number}") for number, line in batch]
-        columns = {
-            name: from_numpy(name, np.array([row[position] for row in rows], object))
-            for name, (position, _) in scan.columns.items()
-        }
-        positions = np.array([number for number, _ in batch])
-        yield RawRows(columns, positions, lambda number: f"{path}, line {number}")
+# In bytes. A longer row is damage, and holding it could exhaust the memory.
+LONGEST_ROW = 2**21
+# No more than that, so that a line which is too long spans several reads.
+_READ_BYTES = 2**21
+_GZIP = b"\x1f\x8b"
 
 
-def first_spanning_row(lines: Iterable[str], layout: CsvLayout) -> int | None:
-    """The last line of the first row that spans lines, if any does."""
-    reader, start = csv.reader(lines, delimiter=layout.delimiter, strict=True), 0
-    with suppress(csv.Error):
-        for row in reader:
-            if reader.line_num > start + 1 > layout.skip and fits(row, layout.width):
-                return reader.line_num
-            start = reader.line_num
-    return None
+@dataclass(frozen=True)
+class Block:
+    """Whole lines of a file. Only the first can exceed `LONGEST_ROW`, and then lacks its middle."""
+
+    data: bytes
+    path: Path
+    first_line: int
+
+    def line(self, offset: int) -> int:
+        """The number of the line in which a byte is."""
+        codes = np.frombuffer(self.data, np.uint8, offset)
+        ends = codes == ord("\n")
+        if b"\r" in self.data:
+            returns = codes == ord("\r")
+            ends[1:] &= ~returns[:-1]
+            ends |= returns
+        return self.first_line + int(np.count_nonzero(ends))
+
+    def after(self, offset: int) -> "Block":
+        """The lines from the one that starts at this byte."""
+        return Block(self.data[offset:], self.path, self.line(offset))
+
+    def place(self, offset: int) -> str:
+        """The file and line of a byte, for an error's detail."""
+        return f"{self.path}, line {self.line(offset)}"
+
+    def quote(self, offset: int) -> str:
+        """The place of a byte, and some of its line from there."""
+        excerpt, *_ = self.data[offset : offset + 200].splitlines() or [b""]
+        return f"{self.place(offset)}: {excerpt.decode(errors='replace')!r}"
 
 
-def _split(line: str, layout: CsvLayout, place: str) -> Row:
-    row = line.rstrip("\r\n").split(layout.delimiter)
-    if '"' in line:
-        try:
-            row = next(csv.reader([line], delimiter=layout.delimiter, strict=True))
-        except csv.Error:
-            row = []
-    if len(row) == layout.width or fits(row, layout.width):
-        return row
-    leave_out("a row is ragged or badly quoted", f"{place}: {line[:200]!r}")
-    return [""] * layout.width
+def first_lines(file: File, count: int) -> list[bytes]:
+    """Up to `count` lines with their ends, as far as the longest row would reach."""
+    with _open(file) as content:
+        return content.read(LONGEST_ROW).splitlines(keepends=True)[:count]
+
+
+def read_blocks(file: File, start: int, line: int) -> Iterator[Block]:
+    """The lines from the byte `start` on, where that `line` starts."""
+    with _open(file) as content:
+        content.read(start)
+        rest = b""  # the start of a line
+        while data := content.read(_READ_BYTES):
+            if data.endswith(b"\r") and content.peek(1).startswith(b"\n"):
+                data += content.read(1)
+            end = data.rfind(b"\n") + 1
+            end = data.rfind(b"\r", end) + 1 or end
+            if end:
+                block = Block(rest + memoryview(data)[:end], file.path, line)
+                yield block
+                rest, line = b"", block.line(len(block.data))
+            rest = (rest + data[end:])[: LONGEST_ROW + 1]
+        if rest:
+            yield Block(rest + b"\n", file.path, line)
+
+
+@contextmanager
+def _open(file: File) -> Iterator["io.BufferedReader[_Prefix] | gzip.GzipFile"]:
+    try:
+        with io.BufferedReader(_Prefix(file)) as stored:
+            yield gzip.GzipFile(fileobj=stored) if stored.peek().startswith(_GZIP) else stored
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        problem = "a gzip file is cut off or damaged; copy it again"
+        raise DataError(problem, f"{file.path}: {error}") from None
+    except OSError as error:
+        raise DataError(f"a file cannot be read: {error.strerror}", str(file.path)) from None
+
+
+class _Prefix(io.FileIO):
+    """The first `length` bytes of a file, for a buffered reader."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.path)
+        self._left = file.length
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(memoryview(buffer)[: self._left]) or 0
+        self._left -= count
+        return count

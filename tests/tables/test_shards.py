@@ -210,20 +210,20 @@ def test_masked_values_are_missing():
     assert_array_equal(values(shard, Selection(("x0",))), [[1], [np.nan]])
 
 
-def test_arrays_need_neither_arrow_nor_duckdb():
+def test_arrays_do_not_need_arrow():
     code = """
 import sys
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.opening import open_shard
 list(open_shard({"x": [1.0], "group": ["a"]}).read(Selection(("x",), label="group")))
-assert not {"duckdb", "pyarrow", "pandas"} & set(sys.modules)
+assert not {"pyarrow", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.fixture(scope="module")
 def plain_rows():
-    """More than DuckDB reads ahead, so that batches are given out before it meets the next row."""
+    """More than is read ahead, so that batches are given out before it meets the next row."""
     return b"".join(b"%d.5,1\n" % row for row in range(100_000)) * 30
 
 
