@@ -1,6 +1,7 @@
 """Exact queries: one more round, in which the sites sum their kernels at the points."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from functools import reduce
 
 import numpy as np
@@ -40,6 +41,7 @@ def exact_logpdf(
     classes = metadata.classes if label is None else (metadata.class_info(label),)
     attendance = Attendance(tuple(site.name for site in metadata.report.sites))
     sites = Sites(node, attendance, options.timeout, analyst, cancellation or Cancellation())
+    sites.snapshot = metadata.snapshot
     level = Level(sites, options)
     level.fingerprints.update(metadata.fingerprints)
 
@@ -98,7 +100,8 @@ def exact_logpdf(
         logs[at_code] = logpdf(places[at_code], parts)
         return logs
 
-    return logpdf_on_axes(with_codes, points, axes)
+    with closing(sites):
+        return logpdf_on_axes(with_codes, points, axes)
 
 
 def _mirrors(placement: Placement, low: Floats, high: Floats, circles: list[int]) -> list[Mirrors]:

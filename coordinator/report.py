@@ -1,6 +1,6 @@
 """What a model records of the fit that made it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from dkde.common.left_out import LeftOut
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.models.report import BYTES_PER_VALUE, Report, SiteReport
+from dkde.common.protocol.messages import Contribution
 from dkde.common.version import VERSION
 from dkde.coordinator.design import Design
 from dkde.coordinator.level import Level, MergedModels
@@ -40,6 +41,7 @@ def describe_fit(
         notes=(
             *level.notes,
             *empty,
+            *_few_rows(level.contributions),
             *_many_missing(level, rows),
             *site_warnings(axes, level.contributions),
         ),
@@ -61,11 +63,25 @@ def describe_fit(
         now,
         chosen_axes,
         design.strata,
+        snapshot=level.sites.snapshot if level.fingerprints else b"",
     )
 
 
 def _reasons(left_out: LeftOut | None) -> dict[str, Any]:
     return {} if left_out is None else asdict(left_out)
+
+
+def _few_rows(sites: Sequence[Contribution]) -> Iterator[str]:
+    for site in sites:
+        if site.rows_before:
+            yield (
+                f"site {site.name} has {site.shard_rows:,} rows, and had {site.rows_before:,} at "
+                "its last fit; check that its table is complete"
+            )
+        # A masked or private site gives no count at all.
+        elif site.dropped is not None and not site.rows:
+            usable = " that this fit can use" if site.shard_rows else ""
+            yield f"site {site.name} has no rows{usable}"
 
 
 def _many_missing(level: Level, rows: int) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -60,6 +60,13 @@ def run_at_sites(
     cancellation = cancellation or Cancellation()
     sites = Sites(node, attendance, options.timeout, analyst, cancellation, progress)
     sites.fresh, sites.reuse = options.fresh, options.reuse
+    with closing(sites):
+        return _with_completed_options(work, sites, options)
+
+
+def _with_completed_options(
+    work: Callable[[Sites, FitOptions], T], sites: Sites, options: FitOptions
+) -> T:
     if options.epsilon is not None:
         return _until_done(work, sites, with_published(sites, options))
     try:

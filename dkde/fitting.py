@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,7 @@ from dkde.common.summaries.summary import Rows
 from dkde.common.tables.locations import site_names
 from dkde.common.tables.opening import open_shard
 from dkde.common.tables.shard import Shard
+from dkde.common.tables.source import StoredShard
 from dkde.coordinator import rounds
 from dkde.coordinator.describing import statistics
 from dkde.description import Description
@@ -67,10 +69,10 @@ def fit(shards: Any, columns: str | Iterable[str] | None = None, **options: Any)
     >>> dkde.fit([east, west], "age", bounds={"age": (0, None)}).cdf([0]).round(4)
     array([0.])
     """
-    opened, columns, options = _open(shards, columns, options)
-    parsed = FitOptions.parse(columns, **options)
-    fitted = rounds.fit(_in_process(opened), parsed)
-    return Model(fitted, _with_rows(fitted, opened) if parsed.method == "exact" else None)
+    with _open(shards, columns, options) as (opened, columns, options):
+        parsed = FitOptions.parse(columns, **options)
+        fitted = rounds.fit(_in_process(opened), parsed)
+        return Model(fitted, _with_rows(fitted, opened) if parsed.method == "exact" else None)
 
 
 @takes_describe_options
@@ -106,26 +108,32 @@ def describe(
     age     east   600        0  51.9111  11.1414  34.6786  49.0972
     age     west   400        0  53.5605  11.5611  35.4008  52.6865
     """
-    opened, columns, options = _open(shards, columns, options)
-    request = DescribeRequest.parse(columns, p, **options)
-    return Description(statistics.describe(_in_process(opened), request))
+    with _open(shards, columns, options) as (opened, columns, options):
+        request = DescribeRequest.parse(columns, p, **options)
+        return Description(statistics.describe(_in_process(opened), request))
 
 
+@contextmanager
 def _open(
     shards: Any, columns: str | Iterable[str] | None, options: dict[str, Any]
-) -> tuple[Mapping[str, Shard], str | Iterable[str], dict[str, Any]]:
-    """The shards by site, the columns, and the options with a column's name for each array."""
+) -> Iterator[tuple[Mapping[str, Shard], str | Iterable[str], dict[str, Any]]]:
+    """Snapshots by site, the columns, and the options with a column's name for each array."""
     sources = _named(shards)
     given = {name: open_shard(source) for name, source in sources.items()}
-    with own_rows():
-        if columns is None:
-            _refuse_transposed(sources.values())
-        else:
-            _refuse_values_as_columns(columns, given.values())
-        opened, options = with_arrays(sources, given, options)
-        if columns is None:
-            columns = _shared_columns(given, row_columns(options))
-    return opened, columns, options
+    with ExitStack() as snapshots:
+        with own_rows():
+            for name, shard in given.items():
+                if isinstance(shard, StoredShard):
+                    snapshot = snapshots.enter_context(closing(shard.source.snapshot()))
+                    given[name] = shard.reading_from(snapshot)
+            if columns is None:
+                _refuse_transposed(sources.values())
+            else:
+                _refuse_values_as_columns(columns, given.values())
+            opened, options = with_arrays(sources, given, options)
+            if columns is None:
+                columns = _shared_columns(given, row_columns(options))
+        yield opened, columns, options
 
 
 def _in_process(shards: Mapping[str, Shard]) -> Group:
@@ -144,7 +152,8 @@ class _InProcess:
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         with own_rows():
-            reply = self.node.ask(request, cancellation)
+            # Its shard is a snapshot already.
+            reply = self.node.ask(replace(request, snapshot=b""), cancellation)
         link = Link(self.name, len(wire.encode(request)), len(wire.encode(reply)))
         return Reply(reply.summaries, reply.sites, (link,))
 

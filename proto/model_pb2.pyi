@@ -224,10 +224,12 @@ class ModelMetadata(_message.Message):
     STRATA_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     created: _builtins.str
     owner: _builtins.str
     model_version: _builtins.int
+    snapshot: _builtins.bytes
     @_builtins.property
     def options(self) -> _options_pb2.FitOptions: ...
     @_builtins.property
@@ -256,10 +258,11 @@ class ModelMetadata(_message.Message):
         strata: _axes_pb2.Strata | None = ...,
         owner: _builtins.str | None = ...,
         model_version: _builtins.int | None = ...,
+        snapshot: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "_owner", b"_owner", "model_version", b"model_version", "options", b"options", "owner", b"owner", "report", b"report", "strata", b"strata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "_owner", b"_owner", "chosen_axes", b"chosen_axes", "classes", b"classes", "created", b"created", "fingerprints", b"fingerprints", "kinds", b"kinds", "model_version", b"model_version", "options", b"options", "owner", b"owner", "report", b"report", "strata", b"strata", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_version", b"_model_version", "_owner", b"_owner", "chosen_axes", b"chosen_axes", "classes", b"classes", "created", b"created", "fingerprints", b"fingerprints", "kinds", b"kinds", "model_version", b"model_version", "options", b"options", "owner", b"owner", "report", b"report", "snapshot", b"snapshot", "strata", b"strata", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__model_version: _TypeAlias = _typing.Literal["model_version"]  # noqa: Y015
     _WhichOneofArgType__model_version: _TypeAlias = _typing.Literal["_model_version", b"_model_version"]  # noqa: Y015

@@ -19,7 +19,7 @@ from dkde.proto import protocol_pb2 as dkde_dot_proto_dot_protocol__pb2
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64kde/proto/privacy.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x18\x64kde/proto/options.proto\x1a\x19\x64kde/proto/protocol.proto\x1a\x19google/protobuf/any.proto\":\n\x03Run\x12$\n\x08question\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Summarise\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"%\n\x08OfferKey\x12\x19\n\x03run\x18\x01 \x01(\x0b\x32\x0c.dkde.v1.Run\"5\n\x05Offer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"(\n\x06Offers\x12\x1e\n\x06offers\x18\x01 \x03(\x0b\x32\x0e.dkde.v1.Offer\"F\n\tSendShare\x12\x19\n\x03run\x18\x01 \x01(\x0b\x32\x0c.dkde.v1.Run\x12\x1e\n\x06offers\x18\x02 \x03(\x0b\x32\x0e.dkde.v1.Offer\"1\n\x07Receipt\x12&\n\x08question\x18\x01 \x01(\x0b\x32\x14.google.protobuf.Any\"4\n\x05Share\x12\x1d\n\x05words\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x0c\n\x04wide\x18\x02 \x01(\x0c\"w\n\x0c\x43ountNoisily\x12%\n\tselection\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Selection\x12\x0c\n\x04side\x18\x02 \x01(\r\x12\x0f\n\x07\x65psilon\x18\x03 \x01(\x01\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x10\n\x08\x61s_bumps\x18\x14 \x01(\x08\"\x84\x01\n\x0bNoisyCounts\x12\x1d\n\x05nodes\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x15\n\rnode_variance\x18\x03 \x01(\x01\x12\r\n\x05\x64\x65lta\x18\x05 \x01(\x01\x12$\n\x07sharing\x18\x06 \x03(\x0b\x32\x13.dkde.v1.ShareTermsJ\x04\x08\x02\x10\x03J\x04\x08\x04\x10\x05\"N\n\nShareTerms\x12\x0e\n\x06roster\x18\x01 \x03(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12\x10\n\x08variance\x18\x03 \x01(\x01\x12\x0e\n\x06number\x18\x04 \x01(\r\"Q\n\x04\x44raw\x12\'\n\x08question\x18\x01 \x01(\x0b\x32\x15.dkde.v1.CountNoisily\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x10\n\x08variance\x18\x03 \x01(\x01\"5\n\x07\x44rawRun\x12\x1b\n\x04\x64raw\x18\x03 \x01(\x0b\x32\r.dkde.v1.Draw\x12\r\n\x05nonce\x18\x04 \x01(\x0c\"-\n\x0cOfferDrawKey\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.dkde.v1.DrawRun\"N\n\rSendDrawShare\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.dkde.v1.DrawRun\x12\x1e\n\x06offers\x18\x02 \x03(\x0b\x32\x0e.dkde.v1.Offerb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64kde/proto/privacy.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x18\x64kde/proto/options.proto\x1a\x19\x64kde/proto/protocol.proto\x1a\x19google/protobuf/any.proto\"L\n\x03Run\x12$\n\x08question\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Summarise\x12\r\n\x05nonce\x18\x02 \x01(\x0c\x12\x10\n\x08snapshot\x18\x03 \x01(\x0c\"%\n\x08OfferKey\x12\x19\n\x03run\x18\x01 \x01(\x0b\x32\x0c.dkde.v1.Run\"5\n\x05Offer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"(\n\x06Offers\x12\x1e\n\x06offers\x18\x01 \x03(\x0b\x32\x0e.dkde.v1.Offer\"F\n\tSendShare\x12\x19\n\x03run\x18\x01 \x01(\x0b\x32\x0c.dkde.v1.Run\x12\x1e\n\x06offers\x18\x02 \x03(\x0b\x32\x0e.dkde.v1.Offer\"1\n\x07Receipt\x12&\n\x08question\x18\x01 \x01(\x0b\x32\x14.google.protobuf.Any\"4\n\x05Share\x12\x1d\n\x05words\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x0c\n\x04wide\x18\x02 \x01(\x0c\"w\n\x0c\x43ountNoisily\x12%\n\tselection\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Selection\x12\x0c\n\x04side\x18\x02 \x01(\r\x12\x0f\n\x07\x65psilon\x18\x03 \x01(\x01\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x10\n\x08\x61s_bumps\x18\x14 \x01(\x08\"\x84\x01\n\x0bNoisyCounts\x12\x1d\n\x05nodes\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x15\n\rnode_variance\x18\x03 \x01(\x01\x12\r\n\x05\x64\x65lta\x18\x05 \x01(\x01\x12$\n\x07sharing\x18\x06 \x03(\x0b\x32\x13.dkde.v1.ShareTermsJ\x04\x08\x02\x10\x03J\x04\x08\x04\x10\x05\"N\n\nShareTerms\x12\x0e\n\x06roster\x18\x01 \x03(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12\x10\n\x08variance\x18\x03 \x01(\x01\x12\x0e\n\x06number\x18\x04 \x01(\r\"Q\n\x04\x44raw\x12\'\n\x08question\x18\x01 \x01(\x0b\x32\x15.dkde.v1.CountNoisily\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x10\n\x08variance\x18\x03 \x01(\x01\"5\n\x07\x44rawRun\x12\x1b\n\x04\x64raw\x18\x03 \x01(\x0b\x32\r.dkde.v1.Draw\x12\r\n\x05nonce\x18\x04 \x01(\x0c\"-\n\x0cOfferDrawKey\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.dkde.v1.DrawRun\"N\n\rSendDrawShare\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.dkde.v1.DrawRun\x12\x1e\n\x06offers\x18\x02 \x03(\x0b\x32\x0e.dkde.v1.Offerb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,31 +27,31 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dkde.proto.privacy_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUN']._serialized_start=141
-  _globals['_RUN']._serialized_end=199
-  _globals['_OFFERKEY']._serialized_start=201
-  _globals['_OFFERKEY']._serialized_end=238
-  _globals['_OFFER']._serialized_start=240
-  _globals['_OFFER']._serialized_end=293
-  _globals['_OFFERS']._serialized_start=295
-  _globals['_OFFERS']._serialized_end=335
-  _globals['_SENDSHARE']._serialized_start=337
-  _globals['_SENDSHARE']._serialized_end=407
-  _globals['_RECEIPT']._serialized_start=409
-  _globals['_RECEIPT']._serialized_end=458
-  _globals['_SHARE']._serialized_start=460
-  _globals['_SHARE']._serialized_end=512
-  _globals['_COUNTNOISILY']._serialized_start=514
-  _globals['_COUNTNOISILY']._serialized_end=633
-  _globals['_NOISYCOUNTS']._serialized_start=636
-  _globals['_NOISYCOUNTS']._serialized_end=768
-  _globals['_SHARETERMS']._serialized_start=770
-  _globals['_SHARETERMS']._serialized_end=848
-  _globals['_DRAW']._serialized_start=850
-  _globals['_DRAW']._serialized_end=931
-  _globals['_DRAWRUN']._serialized_start=933
-  _globals['_DRAWRUN']._serialized_end=986
-  _globals['_OFFERDRAWKEY']._serialized_start=988
-  _globals['_OFFERDRAWKEY']._serialized_end=1033
-  _globals['_SENDDRAWSHARE']._serialized_start=1035
-  _globals['_SENDDRAWSHARE']._serialized_end=1113
+  _globals['_RUN']._serialized_end=217
+  _globals['_OFFERKEY']._serialized_start=219
+  _globals['_OFFERKEY']._serialized_end=256
+  _globals['_OFFER']._serialized_start=258
+  _globals['_OFFER']._serialized_end=311
+  _globals['_OFFERS']._serialized_start=313
+  _globals['_OFFERS']._serialized_end=353
+  _globals['_SENDSHARE']._serialized_start=355
+  _globals['_SENDSHARE']._serialized_end=425
+  _globals['_RECEIPT']._serialized_start=427
+  _globals['_RECEIPT']._serialized_end=476
+  _globals['_SHARE']._serialized_start=478
+  _globals['_SHARE']._serialized_end=530
+  _globals['_COUNTNOISILY']._serialized_start=532
+  _globals['_COUNTNOISILY']._serialized_end=651
+  _globals['_NOISYCOUNTS']._serialized_start=654
+  _globals['_NOISYCOUNTS']._serialized_end=786
+  _globals['_SHARETERMS']._serialized_start=788
+  _globals['_SHARETERMS']._serialized_end=866
+  _globals['_DRAW']._serialized_start=868
+  _globals['_DRAW']._serialized_end=949
+  _globals['_DRAWRUN']._serialized_start=951
+  _globals['_DRAWRUN']._serialized_end=1004
+  _globals['_OFFERDRAWKEY']._serialized_start=1006
+  _globals['_OFFERDRAWKEY']._serialized_end=1051
+  _globals['_SENDDRAWSHARE']._serialized_start=1053
+  _globals['_SENDDRAWSHARE']._serialized_end=1131
 # @@protoc_insertion_point(module_scope)

@@ -28,7 +28,9 @@ class Run(_message.Message):
 
     QUESTION_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
     nonce: _builtins.bytes
+    snapshot: _builtins.bytes
     @_builtins.property
     def question(self) -> _protocol_pb2.Summarise: ...
     def __init__(
@@ -36,10 +38,11 @@ class Run(_message.Message):
         *,
         question: _protocol_pb2.Summarise | None = ...,
         nonce: _builtins.bytes = ...,
+        snapshot: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nonce", b"nonce", "question", b"question"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nonce", b"nonce", "question", b"question", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,10 +35,14 @@ class Request(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     FRESH_FIELD_NUMBER: _builtins.int
     REUSE_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    ENDS_FIT_FIELD_NUMBER: _builtins.int
     analyst: _builtins.str
     timeout: _builtins.float
     fresh: _builtins.bool
     reuse: _builtins.bool
+    snapshot: _builtins.bytes
+    ends_fit: _builtins.bool
     @_builtins.property
     def question(self) -> _any_pb2.Any: ...
     @_builtins.property
@@ -58,10 +62,12 @@ class Request(_message.Message):
         timeout: _builtins.float = ...,
         fresh: _builtins.bool = ...,
         reuse: _builtins.bool = ...,
+        snapshot: _builtins.bytes = ...,
+        ends_fit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "fresh", b"fresh", "question", b"question", "reuse", b"reuse", "route", b"route", "sites", b"sites", "skip", b"skip", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "ends_fit", b"ends_fit", "fresh", b"fresh", "question", b"question", "reuse", b"reuse", "route", b"route", "sites", b"sites", "skip", b"skip", "snapshot", b"snapshot", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -215,12 +221,16 @@ class Contribution(_message.Message):
     ROWS_PER_PERSON_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
+    HOLDS_SNAPSHOT_FIELD_NUMBER: _builtins.int
+    ROWS_BEFORE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     payload_bytes: _builtins.int
     dropped: _builtins.int
     fingerprint: _builtins.int
     stored: _builtins.str
     rows_per_person: _builtins.int
+    holds_snapshot: _builtins.bool
+    rows_before: _builtins.int
     @_builtins.property
     def rows(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -248,15 +258,19 @@ class Contribution(_message.Message):
         rows_per_person: _builtins.int | None = ...,
         left_out: Global___LeftOut | None = ...,
         quantiles: _abc.Iterable[_builtins.float] | None = ...,
+        holds_snapshot: _builtins.bool = ...,
+        rows_before: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "dropped", b"dropped", "fingerprint", b"fingerprint", "left_out", b"left_out", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "dropped", b"dropped", "fingerprint", b"fingerprint", "left_out", b"left_out", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "deviations", b"deviations", "dropped", b"dropped", "fingerprint", b"fingerprint", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "deviations", b"deviations", "dropped", b"dropped", "fingerprint", b"fingerprint", "holds_snapshot", b"holds_snapshot", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dropped: _TypeAlias = _typing.Literal["dropped"]  # noqa: Y015
     _WhichOneofArgType__dropped: _TypeAlias = _typing.Literal["_dropped", b"_dropped"]  # noqa: Y015
     _WhichOneofReturnType__fingerprint: _TypeAlias = _typing.Literal["fingerprint"]  # noqa: Y015
     _WhichOneofArgType__fingerprint: _TypeAlias = _typing.Literal["_fingerprint", b"_fingerprint"]  # noqa: Y015
+    _WhichOneofReturnType__rows_before: _TypeAlias = _typing.Literal["rows_before"]  # noqa: Y015
+    _WhichOneofArgType__rows_before: _TypeAlias = _typing.Literal["_rows_before", b"_rows_before"]  # noqa: Y015
     _WhichOneofReturnType__rows_per_person: _TypeAlias = _typing.Literal["rows_per_person"]  # noqa: Y015
     _WhichOneofArgType__rows_per_person: _TypeAlias = _typing.Literal["_rows_per_person", b"_rows_per_person"]  # noqa: Y015
     _WhichOneofReturnType__stored: _TypeAlias = _typing.Literal["stored"]  # noqa: Y015
@@ -265,6 +279,8 @@ class Contribution(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dropped) -> _WhichOneofReturnType__dropped | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fingerprint) -> _WhichOneofReturnType__fingerprint | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_before) -> _WhichOneofReturnType__rows_before | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_per_person) -> _WhichOneofReturnType__rows_per_person | None: ...
     @_typing.overload

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from dkde.common.errors import Error, UnreachableError
 from dkde.common.extras import import_extra
 from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.shard import Batch, Shard
+from dkde.common.tables.source import Source, StoredShard
 
 if TYPE_CHECKING:
     from dkde.common.tables.files import FileShard
@@ -20,7 +22,7 @@ PATIENCE_SECONDS = 20.0
 _POLL_SECONDS = 0.25
 
 
-class DaskShard(Shard):
+class DaskShard(StoredShard):
     """The site lists the files; each worker must see them under the same paths."""
 
     may_change = True
@@ -29,6 +31,15 @@ class DaskShard(Shard):
         self._files, self._address = files, address
         self._distributed = import_extra("distributed", "dask", "--dask")
         self._connect().close()
+
+    @property
+    def source(self) -> Source:
+        return self._files.source
+
+    def reading_from(self, snapshot: Source) -> Self:
+        shard = copy(self)
+        shard._files = self._files.reading_from(snapshot)
+        return shard
 
     def columns(self) -> tuple[str, ...]:
         return self._files.columns()

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,8 +24,11 @@ from dkde.common.tables.reader import position_of
 from dkde.common.tables.shard import Shard
 from dkde.site_node.census import Census
 from dkde.site_node.scan import scan_with_census
+from dkde.site_node.snapshots import Snapshots, holds_open
 
 MIN_ROWS = 10
+# Longer than any fit. Past this, the coordinator cannot ask about the rows as they were.
+SNAPSHOT_SECONDS = 6 * 3600.0
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +43,14 @@ class ReleaseMasked:
     labels: tuple[str, ...] = ()  # the columns that may divide the rows into classes
     min_rows: int = MIN_ROWS
     audit: AuditLog | None = None  # for vetoes, which look like answers to everything else
+    snapshots: Snapshots = field(default_factory=lambda: Snapshots(lifetime=SNAPSHOT_SECONDS))
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         """Answer `Describe` or a step of a masked run, and refuse any other question."""
         match request.question:
             case Describe():
+                if request.ends_fit:
+                    self.snapshots.release(self.shard, request.snapshot)
                 roster = self.member.roster
                 terms = Masking(roster.names, roster.digest.hex(), self.min_rows, self.labels)
                 return describing(SiteStatus(self.name, release="masked", masking=terms))
@@ -58,11 +64,16 @@ class ReleaseMasked:
                 _check_dimensions(run.question)
                 offers = Offers((self.member.offer(run, request.analyst),))
                 return Reply({ALL: offers}, (Contribution(self.name),))
-            case SendShare(run, offered):
+            case SendShare(run, offered) as step:
                 masks = self.member.masks(run, request.analyst, offered)
                 layout = Layout.of(run.question)
-                share = masks.hide(self._share(run.question, request.analyst, layout, cancellation))
-                return Reply({ALL: share}, (Contribution(self.name, layout.payload_bytes),))
+                is_later = bool(run.snapshot)
+                with self.snapshots.read(self.shard, step.snapshot, must_exist=is_later) as shard:
+                    share = self._share(shard, run.question, request.analyst, layout, cancellation)
+                own = Contribution(
+                    self.name, layout.payload_bytes, holds_snapshot=holds_open(shard)
+                )
+                return Reply({ALL: masks.hide(share)}, (own,))
         raise RefusedError(TERMS)
 
     def _admit(self, question: Summarise) -> None:
@@ -86,11 +97,16 @@ class ReleaseMasked:
                 )
 
     def _share(
-        self, question: Summarise, analyst: str, layout: Layout, cancellation: Cancellation
+        self,
+        shard: Shard,
+        question: Summarise,
+        analyst: str,
+        layout: Layout,
+        cancellation: Cancellation,
     ) -> Share:
         selection = question.selection
         try:
-            found = scan_with_census(self.shard, _in_integers(question, layout), cancellation)
+            found = scan_with_census(shard, _in_integers(question, layout), cancellation)
             # A site with no row in the ranges would otherwise answer sooner.
             _rehearse(question, layout, {*layout.measured, *layout.binned} - {*found.summaries})
             classes = Census(selection).unfiltered.classes

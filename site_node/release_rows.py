@@ -1,7 +1,7 @@
 """The level `rows`: whatever is asked about the served columns may leave."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -22,6 +22,7 @@ from dkde.common.tables.shard import Shard
 from dkde.site_node.noisy import count_noisily, noisy_reply
 from dkde.site_node.rows import text_seed
 from dkde.site_node.scan import scan_shard
+from dkde.site_node.snapshots import Snapshots, holds_open
 from dkde.site_node.tallies import tally_columns
 
 
@@ -31,19 +32,20 @@ class ReleaseRows:
 
     name: str
     shard: Shard
+    snapshots: Snapshots = field(default_factory=Snapshots)
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         """Answer any question but a step of a masked run."""
         match question := request.question:
-            case Summarise():
-                return self._summarise(question, cancellation)
-            case TallyColumns():
-                return tally_columns(self.shard, self.name, question, cancellation)
+            case Summarise() | TallyColumns():
+                return self._from_snapshot(question, request.snapshot, cancellation)
             case CountNoisily():
                 return noisy_reply(self.name, count_noisily(self.shard, question, cancellation))
             case Receipt():
                 return Reply(sites=(Contribution(self.name),))
             case Describe(count_rows):
+                if request.ends_fit:
+                    self.snapshots.release(self.shard, request.snapshot)
                 rows = self.shard.count_rows() if count_rows else None
                 return describing(SiteStatus(self.name, release="rows", rows=rows))
             case Step():
@@ -54,9 +56,24 @@ class ReleaseRows:
                 )
         raise RefusedError(f"it does not answer {type(question).__name__}")
 
-    def _summarise(self, question: Summarise, cancellation: Cancellation) -> Reply:
+    def _from_snapshot(
+        self, question: Summarise | TallyColumns, name: bytes, cancellation: Cancellation
+    ) -> Reply:
+        with self.snapshots.read(self.shard, name) as shard:
+            if isinstance(question, TallyColumns):
+                reply = tally_columns(shard, self.name, question, cancellation)
+            else:
+                reply = self._summarise(shard, question, cancellation)
+        own = replace(reply.sites[0], holds_snapshot=holds_open(shard))
+        # With counts, a row of the table stands for many.
+        if isinstance(question, Summarise) and question.selection.counts is None:
+            before = self.snapshots.rows_before(self.shard, name, own.shard_rows)
+            own = replace(own, rows_before=before if before > 2 * own.shard_rows else None)
+        return replace(reply, sites=(own,))
+
+    def _summarise(self, shard: Shard, question: Summarise, cancellation: Cancellation) -> Reply:
         seed = question.seed, text_seed(self.name)
-        found = scan_shard(self.shard, question, seed, cancellation, site=self.name)
+        found = scan_shard(shard, question, seed, cancellation, site=self.name)
         summaries = {}
         for label, summary in found.summaries.items():
             cancellation.check()
@@ -67,7 +84,7 @@ class ReleaseRows:
             sum(summary.payload_bytes for summary in summaries.values()),
             dict(found.rows),
             found.dropped,
-            found.fingerprint if self.shard.may_change else None,
+            found.fingerprint if shard.may_change else None,
             found.kinds,
             left_out=found.left_out,
         )

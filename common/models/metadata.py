@@ -58,6 +58,7 @@ class ModelMetadata:
     # Of a model that a coordinator has stored. One of 0.1.0 has neither.
     owner: str | None = None  # an analyst's name; None if anyone may replace the model
     model_version: int | None = None  # counted from 1 for each name
+    snapshot: bytes = b""  # the name under which the sites keep the rows of the fit
 
     def __post_init__(self) -> None:
         lengths = {len(self.kinds), *(len(each.bandwidth) for each in self.classes)}

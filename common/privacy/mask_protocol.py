@@ -1,5 +1,6 @@
 """A masked summation takes two exchanges: each site offers a key, and then sends its share."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -23,6 +24,7 @@ class Run:
 
     question: Summarise
     nonce: bytes  # so that a key from an earlier run is refused
+    snapshot: bytes = b""  # empty in a fit's first run, which takes it; 0.1.0 refuses any other
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,15 @@ class SendShare(Step):
     """The second exchange: given all the offers, each site sends its masked share."""
 
     offers: tuple[Offer, ...]
+
+    @property
+    def snapshot(self) -> bytes:
+        """The name of the snapshot to read, which follows from the keys of the run that took it.
+
+        So the coordinator cannot sum one site's early rows with another's later ones.
+        """
+        keys = b"".join(sorted(offer.key for offer in self.offers))
+        return self.run.snapshot or hashlib.sha256(keys).digest()[:16]
 
     def check(self, summaries: Mapping[str, Summary]) -> None:
         for key, summary in summaries.items():

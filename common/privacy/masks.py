@@ -6,6 +6,7 @@ Each two sites agree on a stream of random bytes, which one adds and the other s
 import hashlib
 import hmac
 import threading
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,8 @@ from dkde.common.threads import slices
 
 # Keys kept for runs whose second exchange has not come. Past this, the oldest is forgotten.
 _OPEN_RUNS = 64
+# A key lasts so long, so that the sites read their rows for one total at about the same time.
+KEY_SECONDS = 600.0
 # Words that stay in the cache while every stream is added to them.
 _BLOCK = 2**14
 
@@ -61,7 +64,7 @@ class Member:
         if roster.keys[name] != key.public_key():
             raise OptionError(f"the roster has another key for {name} than `dkde site key` prints")
         self.name, self.roster, self._key = name, roster, key
-        self._open: dict[Offer, X25519PrivateKey] = {}
+        self._open: dict[Offer, tuple[X25519PrivateKey, float]] = {}  # with when each expires
         self._lock = threading.Lock()
 
     def offer(self, run: Run | DrawRun, analyst: str) -> Offer:
@@ -71,7 +74,7 @@ class Member:
         statement = _statement(self._context(run, analyst), self.name, public)
         offer = Offer(self.name, public, self._key.sign(statement))
         with self._lock:
-            self._open[offer] = secret
+            self._open[offer] = secret, time.monotonic() + KEY_SECONDS
             if len(self._open) > _OPEN_RUNS:
                 del self._open[next(iter(self._open))]
         return offer
@@ -82,10 +85,11 @@ class Member:
         context = self._context(run, analyst)
         self._verify(context, offers)
         with self._lock:
-            secret = self._open.pop(offers[self.roster.names.index(self.name)], None)
-        if secret is None:
+            secret, expiry = self._open.pop(offers[self.roster.names.index(self.name)], (None, 0))
+        if secret is None or time.monotonic() > expiry:
             raise RefusedError(
-                "its key for this run has been used, or was lost in a restart; fit again"
+                "its key for this run has been used, is too old, or was lost in a restart; "
+                "fit again"
             )
         # Masks then cancel only among sites that were all shown the same keys.
         transcript = hashlib.sha256(context + wire.encode(Offers(tuple(offers)))).digest()

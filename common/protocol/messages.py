@@ -86,6 +86,8 @@ class Request:
     # For a private site that has answered the question before: pay again, or repeat that answer.
     fresh: bool = False
     reuse: bool = False
+    snapshot: bytes = b""  # the name under which a site keeps the rows as it first read them
+    ends_fit: bool = False  # with `Describe`: the snapshot need no longer be held open
 
 
 @dataclass(frozen=True)
@@ -105,9 +107,17 @@ class Contribution:
     left_out: LeftOut | None = None  # also None from a site of 0.1.0
     # After a survey: each column's values at the middles of `QUANTILES` equal shares of its rows.
     quantiles: tuple[float, ...] = ()
+    holds_snapshot: bool = False  # whether it wants to be told when the fit ends
+    rows_before: int | None = None  # of its whole shard at its last fit, if most are gone
 
     def __post_init__(self) -> None:
         expect(all(count > 0 for count in self.rows.values()), "a count of rows is not positive")
+
+    @property
+    def shard_rows(self) -> int:
+        """All the site's rows, whether used, left out or filtered, as far as it says."""
+        filtered = self.left_out.filtered if self.left_out else 0
+        return sum(self.rows.values()) + (self.dropped or 0) + filtered
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from dkde.common.tables.lenient import LenientReader, Reading
 from dkde.common.tables.locations import open_source
 from dkde.common.tables.reader import RawRows, Reader, compare_names, position_of
 from dkde.common.tables.shard import BATCH_VALUES
-from dkde.common.tables.source import Source, Table
+from dkde.common.tables.source import Source, StoredShard, Table
 from dkde.common.tables.table import RawShard, Scan, TableFile, Use
 
 
@@ -27,7 +28,7 @@ class _Served:
 
 
 @dataclass(frozen=True)
-class FileShard(RawShard):
+class FileShard(RawShard, StoredShard):
     """The rows of a source, or of the source that some paths stand for.
 
     `missing` gives further values that mean "missing" in a column, and `rename` the name under
@@ -54,6 +55,9 @@ class FileShard(RawShard):
     def source(self) -> Source:
         assert isinstance(self.paths, Source)
         return self.paths
+
+    def reading_from(self, snapshot: Source) -> Self:
+        return replace(self, paths=snapshot)
 
     def columns(self) -> tuple[str, ...]:
         """The columns that every file has, as the first spells them."""

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
+from dkde.common.tables.shard import Shard
 from dkde.common.tables.table import TableFile
 
 
@@ -44,3 +46,16 @@ class Source(ABC):
     def split(self) -> "list[Source]":
         """Sources that can be read apart. Together, in order, they have this one's tables."""
         return [self]
+
+
+class StoredShard(Shard):
+    """A shard whose rows are kept in a source, so that it can be read from a snapshot."""
+
+    @property
+    @abstractmethod
+    def source(self) -> Source:
+        """Where the rows are kept."""
+
+    @abstractmethod
+    def reading_from(self, snapshot: Source) -> Self:
+        """The same shard, with the rows of a snapshot of its source."""

@@ -140,6 +140,7 @@ class Release:
         from dkde.site_node.private import ReleasePrivate
         from dkde.site_node.release_rows import ReleaseRows
         from dkde.site_node.shared import ReleaseShared
+        from dkde.site_node.snapshots import Snapshots
 
         shard = columns.shard
         member = Member(name, read_key(state), Roster.read(self.roster)) if self.roster else None
@@ -159,7 +160,7 @@ class Release:
             if member:
                 return ReleaseShared(name, shard, ledger, member)
             return ReleasePrivate(name, shard, ledger)
-        return ReleaseRows(name, shard)
+        return ReleaseRows(name, shard, Snapshots(state))
 
 
 def release_options(command: Callable[..., None]) -> Command:
