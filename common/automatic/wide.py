@@ -25,8 +25,8 @@ _HELD_OUT, _MOST_HELD_OUT = 5, 300
 _RIDGES = np.geomspace(1e-6, 1, 19)
 # The values of t, over the columns' mean variance.
 _THRESHOLDS = np.geomspace(1e-3, 30, 10)
-# A row this many times further from the middle than the median row does not shape the kernel.
-_FAR = 10.0
+# A row that is so many times further from the middle than this share of the rows shapes no kernel.
+_FAR, _BULK = 5.0, 0.98
 # With fewer rows for each column, a covariance would tell the sites too much about each row.
 _ROWS_A_COLUMN = 2
 # Each class's kernel takes two (d, d) matrices. So many values in each keep all within 64 MB.
@@ -121,7 +121,7 @@ def _ordinary_rows(pilots: Sequence[Pilot]) -> _Sample:
     weights = (weights / weights.mean()).astype(np.float32).astype(np.float64)
     gaps = np.abs(points - np.median(points[:: 1 + len(points) // 255], axis=0))
     distances = (gaps / np.maximum(gaps.mean(axis=0), 1e-300)).mean(axis=1)
-    near = np.flatnonzero(distances <= _FAR * np.median(distances))
+    near = np.flatnonzero(distances <= _FAR * np.quantile(distances, _BULK, method="lower"))
     return _Sample(points, weights, labels).select(np.random.default_rng(0).permutation(near))
 
 
@@ -146,11 +146,11 @@ def _choose(sample: _Sample, classes: int, is_correlated: bool) -> tuple[Floats,
     common = np.full(len(own), np.sqrt(np.square(own).mean()))
     shapes = [_Shape.of(train, units, is_correlated) for units in (own, common)]
     scores = np.concatenate([_normal_scores(shape, test) for shape in shapes])
-    which, step = divmod(_best(scores, test), len(_RIDGES))
+    which, step = divmod(int(np.argmax(scores @ test.weights)), len(_RIDGES))
 
     shape = shapes[which].ridged(_RIDGES[step])
     scores = _kernel_scores(shape, train, test)
-    return shape.units, float(_RIDGES[step]), float(_THRESHOLDS[_best(scores, test)])
+    return shape.units, float(_RIDGES[step]), float(_THRESHOLDS[np.argmax(scores @ test.weights)])
 
 
 def _normal_scores(shape: _Shape, test: _Sample) -> Floats:
@@ -172,9 +172,3 @@ def _kernel_scores(shape: _Shape, train: _Sample, test: _Sample) -> Floats:
                 sources[own] * factors, train.weights[own], points[tested], GAUSSIAN, widths, 0.01
             )
     return scores
-
-
-def _best(scores: Floats, test: _Sample) -> int:
-    """The line with the highest mean. A row can cost a line at most a nat for each column."""
-    floors = scores.max(axis=0) - test.points.shape[1]
-    return int(np.argmax(np.maximum(scores, floors) @ test.weights))

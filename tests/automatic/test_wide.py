@@ -58,6 +58,14 @@ def test_the_default_beats_a_normal_and_every_round_kernel_on_images(digits):
     assert np.median(dkde.fit(rows).logpdf(new)) > best + 1
 
 
+def test_a_varied_minority_shapes_the_kernel_too():
+    generator = np.random.default_rng(0)
+    scales = generator.choice([1, 40], (1200, 1), p=[0.85, 0.15])
+    new, rows = np.split(scales * generator.normal(size=(1200, 40)), [300])
+    normal = norm(0, rows.std()).logpdf(new).sum(axis=1)
+    assert dkde.fit(rows).logpdf(new).mean() > normal.mean() - 4
+
+
 def test_images_are_classified(digits):
     images, labels = digits
     model = dkde.fit(images[400:], label=labels[400:])
