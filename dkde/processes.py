@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
 from dkde.common.tables.locations import site_names
 from dkde.federation import Federation
 
-# Each is a process of about 200 MB.
+# Each is a process of up to 200 MB.
 LOCAL_SITES = 32
 _ADVICE = "each is a process, whereas dkde.fit takes any number of shards"
 
@@ -58,27 +58,30 @@ def local(
     if not files or not all(isinstance(each, str | os.PathLike) for each in files):
         raise OptionError("dkde.local needs the paths of files; dkde.fit takes arrays and frames")
     names = list(map(os.fsdecode, files))
-    shards = _by_value(names, split_by) if split_by else _by_path(names)
-    limits.require("sites", len(shards), LOCAL_SITES, _ADVICE)
 
     with ExitStack() as stack:
+        # It loads its libraries while this process loads its own.
+        launcher = stack.enter_context(_launcher())
+        shards = _by_value(names, split_by) if split_by else _by_path(names)
+        limits.require("sites", len(shards), LOCAL_SITES, _ADVICE)
         temporary = tempfile.TemporaryDirectory(prefix="dkde-", ignore_cleanup_errors=True)
         workspace = Path(stack.enter_context(temporary))
+        stack.callback(_stop, launcher)
         authority = Authority.create(workspace / "ca")
-        processes = {}
+        settings = []
         for number, (name, (own, only)) in enumerate(shards.items()):
             authority.issue(Identity("site", name), folder := workspace / f"site{number}")
-            settings = {"name": name, "paths": own, "only": only, "workspace": str(workspace)}
-            processes[name] = stack.enter_context(_site_process(folder, settings))
+            settings.append({"name": name, "paths": own, "only": only, "folder": str(folder)})
+        order = {"sites": settings, "workspace": str(workspace)}
+        print(json.dumps(order), file=launcher.stdin, flush=True)
 
-        # Imported while the sites start.
         from dkde.coordinator.server import Coordinator, CoordinatorConfig
 
         def credentials(identity: Identity) -> Tls:
             authority.issue(identity, workspace / identity.role)
             return Tls.read(workspace / identity.role)
 
-        sites = {name: _address_of(name, process) for name, process in processes.items()}
+        sites = {name: _address_of(name, launcher) for name in shards}
         coordinator = Coordinator(
             CoordinatorConfig(Address("127.0.0.1", 0), sites, workspace, credentials(COORDINATOR))
         )
@@ -101,29 +104,32 @@ def _by_value(paths: list[str], column: str) -> _Shards:
 
 
 @contextmanager
-def _site_process(
-    folder: Path, settings: Mapping[str, object]
-) -> Iterator["subprocess.Popen[str]"]:
-    # -P keeps the user's files off the path. In its own session a site is spared the Ctrl-C that
-    # is meant for one fit.
+def _launcher() -> Iterator["subprocess.Popen[str]"]:
+    """The process that starts the sites."""
+    # -P keeps the user's files off the path. In their own session, or on Windows their own group,
+    # the sites are spared the Ctrl-C that is meant for one fit.
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "dkde.site_node.local"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     ) as process:
         try:
-            print(json.dumps({**settings, "folder": str(folder)}), file=process.stdin, flush=True)
             yield process
         finally:
             process.kill()
 
 
-def _address_of(name: str, process: "subprocess.Popen[str]") -> Address:
-    assert process.stdout
-    if not (line := process.stdout.readline()):
-        raise Error(f"site {name} ended with status {process.wait()} as it started")
+def _stop(launcher: "subprocess.Popen[str]") -> None:
+    launcher.communicate("\n")
+
+
+def _address_of(name: str, launcher: "subprocess.Popen[str]") -> Address:
+    assert launcher.stdout
+    if not (line := launcher.stdout.readline()):
+        raise Error(f"the sites ended with status {launcher.wait()} as they started")
     answer = json.loads(line)
     if "address" not in answer:
         raise error_named(answer["kind"], f"site {name}: {answer['message']}")

@@ -1,31 +1,75 @@
-"""A site that `dkde.local` starts. It lives for as long as its standard input is open.
+"""Starts the sites of `dkde.local`, each in a process of its own, and stops them again.
 
-It reads its settings as one line of JSON, and answers with its address or its error.
+It reads their settings as one line of JSON, and answers with a line for each: its address or its
+error. The next line stops them, and so does the end of its input.
 """
 
 import json
+import multiprocessing
 import os
 import shutil
 import sys
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 from dkde.common.errors import Error
 
+# Loading these takes most of a site's start. Forked sites share that work, and the memory.
+_SHARED_MODULES = (
+    "dkde.common.tables.delimited",
+    "dkde.common.tables.files",
+    "dkde.site_node.policy",
+    "dkde.site_node.release_rows",
+    "dkde.site_node.server",
+    "pyarrow.compute",
+)
+
 
 def main() -> None:
-    """Start the site, and serve until the parent ends."""
-    settings = json.loads(sys.stdin.readline())
-    # Watched from the start, because loading the libraries and the shard can take long.
-    threading.Thread(target=_follow_parent, args=[settings["workspace"]]).start()
+    """Start the sites, and keep them until told to stop."""
+    can_fork = sys.platform == "linux"
+    context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
+    for name in _SHARED_MODULES if can_fork else ():
+        import_module(name)
+    if not (line := sys.stdin.readline().strip()):
+        return  # The parent has given up.
+    order = json.loads(line)
+    sites, answers = [], []
+    for settings in order["sites"]:
+        receiver, sender = context.Pipe(duplex=False)
+        site = context.Process(target=_serve, args=(settings, sender))
+        site.start()
+        sender.close()
+        sites.append(site)
+        answers.append(receiver)
+    # Watched from now on, because opening a shard can take long.
+    threading.Thread(target=_stop_when_told, args=(sites, order["workspace"])).start()
+    for site, receiver in zip(sites, answers, strict=True):
+        try:
+            answer = receiver.recv()
+        except EOFError:
+            site.join()
+            answer = {"kind": "Error", "message": f"it ended with status {site.exitcode}"}
+        # Unbuffered, and no fault if the parent has gone.
+        with suppress(OSError):
+            os.write(sys.stdout.fileno(), f"{json.dumps(answer)}\n".encode())
+
+
+def _serve(settings: dict[str, Any], sender: Any) -> None:
+    """Run one site, for no longer than the process that started it."""
     try:
         site = _start(settings)
-        answer = {"address": str(site.address)}
+        sender.send({"address": str(site.address)})
     except Error as error:
-        answer = {"kind": type(error).__name__, "message": str(error.with_detail())}
-    print(json.dumps(answer), flush=True)
-    threading.Event().wait()
+        sender.send({"kind": type(error).__name__, "message": str(error.with_detail())})
+    if parent := multiprocessing.parent_process():
+        parent.join()
+    os._exit(0)
 
 
 def _start(settings: dict[str, Any]) -> Any:
@@ -44,9 +88,13 @@ def _start(settings: dict[str, Any]) -> Any:
     return Site(level, ServedColumns(shard, None), config)
 
 
-def _follow_parent(workspace: str) -> None:
+def _stop_when_told(sites: Sequence[BaseProcess], workspace: str) -> None:
     """The pipe closes when the parent ends, even by SIGKILL, and then no one else can tidy up."""
-    sys.stdin.read()
+    sys.stdin.readline()
+    for site in sites:
+        site.kill()
+    for site in sites:
+        site.join()
     shutil.rmtree(workspace, ignore_errors=True)
     os._exit(0)
 

@@ -1,5 +1,6 @@
 """`dkde.local`: site processes that come and go with their parent."""
 
+import os
 import subprocess
 import sys
 
@@ -12,8 +13,12 @@ from support.cluster import wait_until
 from support.servers import assert_pools, write_rows
 
 
-def sites_of(process):
+def launchers_of(process):
     return [child for child in process.children() if "dkde.site_node.local" in child.cmdline()]
+
+
+def sites_of(process):
+    return [site for launcher in launchers_of(process) for site in launcher.children()]
 
 
 def has_ended(process):
@@ -56,7 +61,7 @@ def test_bad_input_leaves_no_process(tmp_path):
     ]:
         with pytest.raises(dkde.Error, match=cause), dkde.local(paths, split_by=split_by):
             pass
-    assert not sites_of(psutil.Process())
+    assert not launchers_of(psutil.Process())
 
 
 def test_nothing_outlives_a_killed_parent(tmp_path):
@@ -69,8 +74,27 @@ def test_nothing_outlives_a_killed_parent(tmp_path):
     command = [sys.executable, "-c", script, write_rows(tmp_path, "east"), scratch]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline() == b"ready\n"
-        (site,) = sites_of(psutil.Process(parent.pid))
+        (launcher,) = launchers_of(psutil.Process(parent.pid))
+        (site,) = launcher.children()
         assert any(scratch.iterdir())
         parent.kill()
-    wait_until(lambda: has_ended(site), seconds=30)
+    wait_until(lambda: has_ended(site) and has_ended(launcher), seconds=30)
     assert not any(scratch.iterdir())
+
+
+def test_where_there_is_no_fork_sites_start_afresh_and_end_with_a_killed_launcher(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if 'dkde.site_node.local' in sys.orig_argv:\n"
+        "    import multiprocessing.connection, multiprocessing.resource_tracker\n"
+        "    sys.platform = 'darwin'\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with dkde.local(write_rows(tmp_path, "east")) as federation:
+        assert_pools(federation.fit("x"), ["east"])
+        sites = sites_of(psutil.Process())
+        assert any("--multiprocessing-fork" in site.cmdline() for site in sites)
+        launchers_of(psutil.Process())[0].kill()
+        wait_until(lambda: all(map(has_ended, sites)), seconds=30)
