@@ -1,8 +1,13 @@
-"""The name of a class that several labels make: their values, as a line of CSV."""
+"""The names of classes. With several labels, a name is their values as a line of CSV.
+
+Names that differ only in case or Unicode form are spellings of one class.
+"""
 
 import csv
 import io
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from unicodedata import normalize
 
 from dkde.common.columns import class_name
 from dkde.common.errors import OptionError
@@ -43,3 +48,31 @@ def class_title(key: str, labels: tuple[str, ...]) -> str:
     """A class in words, as in `arm = a, sex = F`."""
     values = split_key(key, len(labels))
     return ", ".join(f"{label} = {value}" for label, value in zip(labels, values, strict=False))
+
+
+def folded(name: str) -> str:
+    """What all spellings of a name share."""
+    return normalize("NFC", normalize("NFD", name).casefold())
+
+
+def spelt_as(names: Iterable[str], known: Collection[str]) -> list[str]:
+    """Each name in its `known` spelling, if it has one.
+
+    A name that is itself known stays, since a model of version 0.1.0 may have both a and A.
+    """
+    spellings = {folded(name): name for name in known}
+    exact = set(known)
+    return [name if name in exact else spellings.get(folded(name), name) for name in names]
+
+
+def commonest_spellings(rows: Mapping[str, int], labels: int = 1) -> dict[str, str]:
+    """For each class, its name with each label's value as most rows spell it, or else the first."""
+    counts = [Counter[str]() for _ in range(labels)]
+    for key, count in rows.items():
+        for own, value in zip(counts, split_key(key, labels), strict=False):
+            own[value] += count
+    best = [{folded(value): value for value, _ in reversed(own.most_common())} for own in counts]
+    return {
+        key: join_key(own[folded(v)] for own, v in zip(best, split_key(key, labels), strict=False))
+        for key in rows
+    }

@@ -34,6 +34,7 @@ from dkde.coordinator.design import Design
 from dkde.coordinator.model_size import foresee
 from dkde.coordinator.plan import plan, plan_inputs, tolerance_of
 from dkde.coordinator.sites import Sites
+from dkde.coordinator.spellings import require_one_spelling
 
 T = TypeVar("T")
 
@@ -101,6 +102,8 @@ class Level:
         self.sites.start_round(purpose)
         reply = self.ask(Summarise(self.selection, {ALL: aggregator}, self.seed, maps_of(axes)))
         if not self.contributions:
+            rows = (each for site in reply.sites for each in site.rows.items())
+            require_one_spelling(self.selection, rows)
             self.contributions, self._labels = reply.sites, set(reply.summaries)
         if not self._labels:
             raise DataError(self._why_no_rows())

@@ -7,7 +7,7 @@ from itertools import product
 from dkde.common.axes import Interval
 from dkde.common.columns import FAMILIES
 from dkde.common.errors import OptionError
-from dkde.common.labels import join_key
+from dkde.common.labels import folded, join_key
 from dkde.common.models.options import FitOptions
 from dkde.common.protocol.published import Published, about
 from dkde.common.protocol.status import Describe, site_statuses
@@ -46,10 +46,10 @@ def _range(column: str, published: Sequence[Published]) -> Interval | None:
 
 
 def _classes(column: str, published: Sequence[Published]) -> list[str]:
-    lists = {frozenset(each.classes) for each in about(column, published) if each.classes}
-    if len(lists) > 1:
+    lists = sorted(sorted(each.classes) for each in about(column, published) if each.classes)
+    if len({frozenset(map(folded, each)) for each in lists}) > 1:
         raise OptionError(
             f"the sites publish different classes for {column!r}; give --classes that all of "
             "them list, which `dkde status` shows"
         )
-    return sorted(lists.pop()) if lists else []
+    return sorted({folded(name): name for each in lists for name in each}.values())

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from dkde.common.beyond_limits import merged
 from dkde.common.left_out import LeftOut
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.models.report import BYTES_PER_VALUE, Report, SiteReport
@@ -13,6 +14,7 @@ from dkde.common.version import VERSION
 from dkde.coordinator.design import Design
 from dkde.coordinator.level import Level, MergedModels
 from dkde.coordinator.site_warnings import site_warnings
+from dkde.coordinator.spellings import spelling_notes
 
 # From this share of incomplete rows up, the complete ones may well be untypical.
 _MANY_MISSING = 0.2
@@ -43,6 +45,8 @@ def describe_fit(
             *empty,
             *_few_rows(level.contributions),
             *_many_missing(level, rows),
+            *spelling_notes(level.selection),
+            *map(str, merged(each for site in level.contributions for each in site.beyond_limits)),
             *site_warnings(axes, level.contributions),
         ),
         release=level.name,

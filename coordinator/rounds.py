@@ -23,6 +23,7 @@ from dkde.coordinator.private.level import PrivateLevel
 from dkde.coordinator.published_ranges import with_published
 from dkde.coordinator.report import describe_fit
 from dkde.coordinator.sites import Sites
+from dkde.coordinator.spellings import Respelt
 from dkde.coordinator.stratified import describe_axis
 
 T = TypeVar("T")
@@ -83,8 +84,11 @@ def _with_completed_options(
 def _until_done(work: Callable[[Sites, FitOptions], T], sites: Sites, options: FitOptions) -> T:
     while True:
         # A partial fit starts again without a site that drops out between the rounds.
-        with suppress(Dropout):
-            return work(sites, options)
+        try:
+            with suppress(Dropout):
+                return work(sites, options)
+        except Respelt as respelt:
+            options = replace(options, selection=respelt.selection)
 
 
 def _fit_at(level: Level, started: float) -> FittedModel:

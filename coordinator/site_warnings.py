@@ -26,7 +26,7 @@ _STRAY_SHARE, _STRAY_ROWS = 0.2, 8
 # Bounds on the time: the largest sites are the standard, and the oddest of a column are tested.
 _STANDARDS, _MOST_TESTS = 15, 5
 _DRAWS, _LEVEL = 199, 0.01
-_IF_MISSING = "if that value stands for a missing one, its operator can say so with --missing"
+_IF_MISSING = "if that value stands for a missing one, leave it out with a condition"
 
 
 def site_warnings(axes: Sequence[Axis], sites: Sequence[Contribution]) -> Iterator[str]:

@@ -181,5 +181,5 @@ def _spike_notes(axes: Sequence[Axis], histograms: Sequence[ColumnHistogram]) ->
             listed = ", ".join(f"{axis.format(v)} ({shares[v]:.1%} of the rows)" for v in heaviest)
             yield (
                 f"column {axis.name!r} keeps a spike at {listed}; "
-                "if such a value stands for a missing one, leave it out with --where or --missing"
+                "if such a value stands for a missing one, leave it out with a condition"
             )

@@ -11,6 +11,7 @@ import numpy as np
 
 from dkde.common import limits
 from dkde.common.columns import find_column
+from dkde.common.dates import DateOrder
 from dkde.common.errors import DataError, OptionError
 from dkde.common.models.fitted import FittedModel
 from dkde.common.models.options import FitOptions, takes_describe_options, takes_fit_options
@@ -24,6 +25,7 @@ from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.selection import row_columns
 from dkde.common.summaries.mapped import kernel_centres
 from dkde.common.summaries.summary import Rows
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.locations import site_names
 from dkde.common.tables.opening import open_shard
 from dkde.common.tables.shard import Shard
@@ -43,7 +45,14 @@ _FEW_ROWS, _FEW_COLUMNS = 8, 5
 
 
 @takes_fit_options
-def fit(shards: Any, columns: str | Iterable[str] | None = None, **options: Any) -> Model:
+def fit(
+    shards: Any,
+    columns: str | Iterable[str] | None = None,
+    *,
+    missing: Any = None,
+    date_order: DateOrder | None = None,
+    **options: Any,
+) -> Model:
     """Fit one density to all the shards, as if they were pooled.
 
     Each shard acts as a site in this process, and the rounds are the same as over a network.
@@ -57,6 +66,10 @@ def fit(shards: Any, columns: str | Iterable[str] | None = None, **options: Any)
         The axes of the density. By default, all columns except the `weights`, `counts` and
         `label`. Those three may also be arrays: one with a value for each row of all the shards,
         or a list or dict of one for each shard.
+    missing : str, list of str or dict, optional
+        Further values that mean "missing", as in `["chol=0"]` or `{"chol": [0, -99]}`.
+    date_order : {"dmy", "mdy"}, optional
+        How to read dates such as 03/04/2024. By default another cell of the column must show it.
 
     Returns
     -------
@@ -69,7 +82,8 @@ def fit(shards: Any, columns: str | Iterable[str] | None = None, **options: Any)
     >>> dkde.fit([east, west], "age", bounds={"age": (0, None)}).cdf([0]).round(4)
     array([0.])
     """
-    with _open(shards, columns, options) as (opened, columns, options):
+    conventions = Conventions.parse(missing, date_order, "python")
+    with _open(shards, columns, conventions, options) as (opened, columns, options):
         parsed = FitOptions.parse(columns, **options)
         fitted = rounds.fit(_in_process(opened), parsed)
         return Model(fitted, _with_rows(fitted, opened) if parsed.method == "exact" else None)
@@ -81,6 +95,8 @@ def describe(
     columns: str | Iterable[str] | None = None,
     *,
     p: Any = USUAL_PROBABILITIES,
+    missing: Any = None,
+    date_order: DateOrder | None = None,
     **options: Any,
 ) -> Description:
     """Give each column's count, mean, deviation and quantiles, as if the shards were pooled.
@@ -95,6 +111,10 @@ def describe(
         Columns of numbers or times. By default, all columns except the `counts` and `label`.
     p : float or array_like
         The probabilities of the quantiles.
+    missing : str, list of str or dict, optional
+        Further values that mean "missing", as in `["chol=0"]` or `{"chol": [0, -99]}`.
+    date_order : {"dmy", "mdy"}, optional
+        How to read dates such as 03/04/2024. By default another cell of the column must show it.
 
     Returns
     -------
@@ -108,18 +128,22 @@ def describe(
     age     east   600        0  51.9111  11.1414  34.6786  49.0972
     age     west   400        0  53.5605  11.5611  35.4008  52.6865
     """
-    with _open(shards, columns, options) as (opened, columns, options):
+    conventions = Conventions.parse(missing, date_order, "python")
+    with _open(shards, columns, conventions, options) as (opened, columns, options):
         request = DescribeRequest.parse(columns, p, **options)
         return Description(statistics.describe(_in_process(opened), request))
 
 
 @contextmanager
 def _open(
-    shards: Any, columns: str | Iterable[str] | None, options: dict[str, Any]
+    shards: Any,
+    columns: str | Iterable[str] | None,
+    conventions: Conventions,
+    options: dict[str, Any],
 ) -> Iterator[tuple[Mapping[str, Shard], str | Iterable[str], dict[str, Any]]]:
     """Snapshots by site, the columns, and the options with a column's name for each array."""
     sources = _named(shards)
-    given = {name: open_shard(source) for name, source in sources.items()}
+    given = {name: open_shard(source, conventions) for name, source in sources.items()}
     with ExitStack() as snapshots:
         with own_rows():
             for name, shard in given.items():

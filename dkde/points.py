@@ -14,6 +14,7 @@ from dkde.common.cells import read_cell
 from dkde.common.errors import DataError, Error, OptionError
 from dkde.common.protocol.messages import common_kinds
 from dkde.common.protocol.selection import Selection
+from dkde.common.tables.conventions import Conventions
 
 
 def as_points(points: Any, axes: Sequence[Axis]) -> Floats:
@@ -29,17 +30,22 @@ def as_points(points: Any, axes: Sequence[Axis]) -> Floats:
     return values
 
 
-def read_points(source: Any, axes: Sequence[Axis]) -> Floats:
-    """Every row of a frame or file, with NaN where it misses a value."""
+def read_points(
+    source: Any, axes: Sequence[Axis], conventions: Conventions | None = None
+) -> Floats:
+    """Every row of a frame or file, with NaN for a value that is missing or beyond a limit."""
     from dkde.common.tables.opening import open_shard
 
     columns, kinds = tuple(axis.name for axis in axes), tuple(axis.kind for axis in axes)
     parts = [np.empty((0, len(axes)))]
     with own_rows():
-        for batch in open_shard(source, skip_empty=True).read(Selection(columns)):
+        for batch in open_shard(source, conventions, skip_empty=True).read(Selection(columns)):
             if batch.kinds != kinds and not np.isnan(batch.values).any(axis=1).all():
                 common_kinds(columns, {"the model": kinds, "the points": batch.kinds})
-            parts.append(batch.values)
+            censored = batch.censored
+            parts.append(
+                np.where(censored.sides, np.nan, batch.values) if censored else batch.values
+            )
     return np.concatenate(parts)
 
 

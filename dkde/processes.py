@@ -6,15 +6,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from dkde.common import limits
+from dkde.common.dates import DateOrder
 from dkde.common.errors import DataError, Error, OptionError, error_named
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.authority import Authority
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.locations import site_names
 from dkde.federation import Federation
 
@@ -27,10 +31,13 @@ PathLike = str | os.PathLike[str]
 _Shards = dict[str, tuple[list[str], dict[str, str]]]
 
 
-@contextmanager
 def local(
-    paths: PathLike | Iterable[PathLike], *, split_by: str | None = None
-) -> Iterator[Federation]:
+    paths: PathLike | Iterable[PathLike],
+    *,
+    split_by: str | None = None,
+    missing: Any = None,
+    date_order: DateOrder | None = None,
+) -> AbstractContextManager[Federation]:
     """Run a federation on this machine, with a process for each site.
 
     Use it in a `with` block. The coordinator runs in this process. The sites stop and the stored
@@ -42,10 +49,15 @@ def local(
         A file, folder or glob for each site, up to 32 sites.
     split_by : str, optional
         Make a site for each value of this column, and not for each path.
+    missing : str, list of str or dict, optional
+        Further values that mean "missing", as in `["chol=0"]` or `{"chol": [0, -99]}`.
+    date_order : {"dmy", "mdy"}, optional
+        How to read dates such as 03/04/2024. By default another cell of the column must show it.
 
-    Yields
-    ------
-    Federation
+    Returns
+    -------
+    context manager
+        It gives the `Federation`.
 
     Examples
     --------
@@ -54,6 +66,14 @@ def local(
     >>> [site.name for site in ages.report.sites]
     ['east', 'west']
     """
+    return run_locally(paths, split_by, Conventions.parse(missing, date_order, "python"))
+
+
+@contextmanager
+def run_locally(
+    paths: PathLike | Iterable[PathLike], split_by: str | None, conventions: Conventions
+) -> Iterator[Federation]:
+    """What `local` does, for the commands too."""
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files or not all(isinstance(each, str | os.PathLike) for each in files):
         raise OptionError("dkde.local needs the paths of files; dkde.fit takes arrays and frames")
@@ -62,7 +82,7 @@ def local(
     with ExitStack() as stack:
         # It loads its libraries while this process loads its own.
         launcher = stack.enter_context(_launcher())
-        shards = _by_value(names, split_by) if split_by else _by_path(names)
+        shards = _by_value(names, split_by, conventions) if split_by else _by_path(names)
         limits.require("sites", len(shards), LOCAL_SITES, _ADVICE)
         temporary = tempfile.TemporaryDirectory(prefix="dkde-", ignore_cleanup_errors=True)
         workspace = Path(stack.enter_context(temporary))
@@ -71,7 +91,15 @@ def local(
         settings = []
         for number, (name, (own, only)) in enumerate(shards.items()):
             authority.issue(Identity("site", name), folder := workspace / f"site{number}")
-            settings.append({"name": name, "paths": own, "only": only, "folder": str(folder)})
+            settings.append(
+                {
+                    "name": name,
+                    "paths": own,
+                    "only": only,
+                    "folder": str(folder),
+                    "conventions": asdict(conventions),
+                }
+            )
         order = {"sites": settings, "workspace": str(workspace)}
         print(json.dumps(order), file=launcher.stdin, flush=True)
 
@@ -95,10 +123,10 @@ def _by_path(paths: list[str]) -> _Shards:
     return {name: ([path], {}) for name, path in site_names(paths).items()}
 
 
-def _by_value(paths: list[str], column: str) -> _Shards:
+def _by_value(paths: list[str], column: str, conventions: Conventions) -> _Shards:
     from dkde.common.tables.files import FileShard
 
-    if not (values := FileShard(paths).distinct(column)):
+    if not (values := FileShard(paths, conventions).distinct(column)):
         raise DataError(f"column {column!r} has no value to split by")
     return {value: (paths, {column: value}) for value in values}
 

@@ -75,6 +75,7 @@ class Selection(_message.Message):
     COUNTS_FIELD_NUMBER: _builtins.int
     MORE_LABELS_FIELD_NUMBER: _builtins.int
     BY_SITE_FIELD_NUMBER: _builtins.int
+    SPELLINGS_FIELD_NUMBER: _builtins.int
     weights: _builtins.str
     label: _builtins.str
     counts: _builtins.str
@@ -91,6 +92,8 @@ class Selection(_message.Message):
     def bounds(self) -> _containers.MessageMap[_builtins.str, _option_values_pb2.Interval]: ...
     @_builtins.property
     def more_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def spellings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -104,10 +107,11 @@ class Selection(_message.Message):
         counts: _builtins.str | None = ...,
         more_labels: _abc.Iterable[_builtins.str] | None = ...,
         by_site: _builtins.bool = ...,
+        spellings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_counts", b"_counts", "_label", b"_label", "_weights", b"_weights", "counts", b"counts", "label", b"label", "weights", b"weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_counts", b"_counts", "_label", b"_label", "_weights", b"_weights", "bounds", b"bounds", "by_site", b"by_site", "classes", b"classes", "columns", b"columns", "counts", b"counts", "label", b"label", "more_labels", b"more_labels", "ranges", b"ranges", "weights", b"weights", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_counts", b"_counts", "_label", b"_label", "_weights", b"_weights", "bounds", b"bounds", "by_site", b"by_site", "classes", b"classes", "columns", b"columns", "counts", b"counts", "label", b"label", "more_labels", b"more_labels", "ranges", b"ranges", "spellings", b"spellings", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__counts: _TypeAlias = _typing.Literal["counts"]  # noqa: Y015
     _WhichOneofArgType__counts: _TypeAlias = _typing.Literal["_counts", b"_counts"]  # noqa: Y015

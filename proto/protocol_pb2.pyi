@@ -223,6 +223,7 @@ class Contribution(_message.Message):
     QUANTILES_FIELD_NUMBER: _builtins.int
     HOLDS_SNAPSHOT_FIELD_NUMBER: _builtins.int
     ROWS_BEFORE_FIELD_NUMBER: _builtins.int
+    BEYOND_LIMITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     payload_bytes: _builtins.int
     dropped: _builtins.int
@@ -243,6 +244,8 @@ class Contribution(_message.Message):
     def left_out(self) -> Global___LeftOut: ...
     @_builtins.property
     def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def beyond_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___BeyondLimit]: ...
     def __init__(
         self,
         *,
@@ -260,10 +263,11 @@ class Contribution(_message.Message):
         quantiles: _abc.Iterable[_builtins.float] | None = ...,
         holds_snapshot: _builtins.bool = ...,
         rows_before: _builtins.int | None = ...,
+        beyond_limits: _abc.Iterable[Global___BeyondLimit] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "dropped", b"dropped", "fingerprint", b"fingerprint", "left_out", b"left_out", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "deviations", b"deviations", "dropped", b"dropped", "fingerprint", b"fingerprint", "holds_snapshot", b"holds_snapshot", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "beyond_limits", b"beyond_limits", "deviations", b"deviations", "dropped", b"dropped", "fingerprint", b"fingerprint", "holds_snapshot", b"holds_snapshot", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dropped: _TypeAlias = _typing.Literal["dropped"]  # noqa: Y015
     _WhichOneofArgType__dropped: _TypeAlias = _typing.Literal["_dropped", b"_dropped"]  # noqa: Y015
@@ -287,6 +291,40 @@ class Contribution(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__stored) -> _WhichOneofReturnType__stored | None: ...
 
 Global___Contribution: _TypeAlias = Contribution  # noqa: Y015
+
+@_typing.final
+class BeyondLimit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMN_FIELD_NUMBER: _builtins.int
+    IS_ABOVE_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    column: _builtins.str
+    is_above: _builtins.bool
+    rows: _builtins.int
+    limit: _builtins.float
+    low: _builtins.float
+    high: _builtins.float
+    def __init__(
+        self,
+        *,
+        column: _builtins.str = ...,
+        is_above: _builtins.bool = ...,
+        rows: _builtins.int = ...,
+        limit: _builtins.float = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "high", b"high", "is_above", b"is_above", "limit", b"limit", "low", b"low", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeyondLimit: _TypeAlias = BeyondLimit  # noqa: Y015
 
 @_typing.final
 class LeftOut(_message.Message):

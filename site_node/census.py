@@ -18,10 +18,11 @@ from dkde.common.arrays import Flags, Floats
 from dkde.common.cells import read_cell
 from dkde.common.columns import FAMILIES, class_name, column_key
 from dkde.common.errors import DataError, RefusedError
-from dkde.common.labels import join_key, split_key
+from dkde.common.labels import folded, join_key, split_key
 from dkde.common.privacy.declared import declared_classes
 from dkde.common.protocol.messages import ALL
 from dkde.common.protocol.selection import COMPARISONS, Condition, Selection
+from dkde.common.tables import censoring
 from dkde.common.tables.column import family
 from dkde.common.tables.reader import is_about_text
 from dkde.common.tables.shard import Batch
@@ -78,12 +79,16 @@ class Census:
         d = len(self.selection.columns)
         own = replace(batch, values=batch.values[:, :d], kinds=batch.kinds[:d])
         require_suitable_intervals(own, self.selection)
+        # Values beyond a detection limit were spread without regard to the ranges.
+        own = censoring.spread(own, self.selection)
         if not self.selection.where:
             return own
         wanted = np.ones(len(own.values), bool)
-        unknown = np.asarray(np.isnan(batch.values[:, d:]).any(axis=1))
+        unknown = np.zeros(len(own.values), bool)
         for condition in self._on_numbers:
-            wanted &= self._may_meet(batch, condition)
+            met, in_doubt = self._test(batch, condition)
+            wanted &= met | in_doubt
+            unknown |= in_doubt
         if self._named:
             assert batch.labels is not None
             met, own = self._by_names(own)
@@ -91,19 +96,20 @@ class Census:
             unknown |= batch.labels < 0
         values = np.where(unknown[:, None], np.nan, own.values)[wanted]
         labels = None if own.labels is None else own.labels[wanted]
-        return replace(own, values=values, labels=labels)
+        return replace(own, values=values, labels=labels, censored=None)
 
-    def _may_meet(self, batch: Batch, condition: Condition) -> Flags:
-        """Which rows meet a condition on numbers or times, or lack the value to tell."""
+    def _test(self, batch: Batch, condition: Condition) -> tuple[Flags, Flags]:
+        """Which rows meet a condition on numbers or times, and which lack the value to tell."""
         position = self.unfiltered.columns.index(condition.column)
         content, value = read_cell(condition.value, ".")
-        column = batch.values[:, position]
-        missing = np.isnan(column)
-        if family(content) != FAMILIES[batch.kinds[position]] and not missing.all():
+        column, sides = batch.values[:, position], None
+        if batch.censored:
+            column, sides = (each[:, position] for each in batch.censored)
+        if family(content) != FAMILIES[batch.kinds[position]] and not np.isnan(column).all():
             raise DataError(f"the condition {str(condition)!r} does not suit its column")
         if content == "number":
             column = _as_written(column, value)
-        return COMPARISONS[condition.comparison](column, value) | missing
+        return censoring.compare(column, sides, condition.comparison, value)
 
     def _by_names(self, batch: Batch) -> tuple[Flags, Batch]:
         """Which rows may meet the conditions on text, and the batch with only its own labels."""
@@ -138,12 +144,14 @@ class Census:
         """By column, the classes that the conditions name."""
         named: dict[str, set[str]] = {}
         for condition in self._on_names:
-            named.setdefault(condition.column, set()).add(class_name(condition.value))
+            named.setdefault(condition.column, set()).add(folded(class_name(condition.value)))
         return named
 
 
 def _meets(name: str | None, condition: Condition) -> bool:
-    return bool(COMPARISONS[condition.comparison](name, class_name(condition.value)))
+    return bool(
+        COMPARISONS[condition.comparison](folded(name or ""), folded(class_name(condition.value)))
+    )
 
 
 @np.errstate(over="ignore")

@@ -1,11 +1,15 @@
-"""Counting the rows of a batch that are not used, by reason."""
+"""Counting the rows of a batch that are not used, by reason, or not measured."""
+
+from itertools import product
 
 import numpy as np
 
 from dkde.common.arrays import Flags
+from dkde.common.beyond_limits import BeyondLimit
 from dkde.common.left_out import LeftOut
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.shard import Batch, rows_counted
+from dkde.site_node.rows import unusable
 
 
 def count_left_out(batch: Batch, selection: Selection) -> LeftOut:
@@ -52,3 +56,19 @@ def _rows(batch: Batch, which: Flags) -> int:
     if batch.counts is None:
         return int(np.count_nonzero(which))
     return int(rows_counted(batch.counts[which]).sum())
+
+
+def count_beyond_limits(batch: Batch, selection: Selection) -> tuple[BeyondLimit, ...]:
+    """The usable rows of a batch whose values lie beyond a detection limit."""
+    if batch.censored is None:
+        return ()
+    usable, found = ~unusable(batch, selection), []
+    for axis, side in product(range(len(selection.columns)), (-1, 1)):
+        if (which := usable & (batch.censored.sides[:, axis] == side)).any():
+            edges, places = batch.censored.edges[which, axis], batch.values[which, axis]
+            # The edge of >0 is the least positive float.
+            limit = round(float(edges.min() if side > 0 else edges.max()), 300) + 0.0
+            low, high = float(places.min()), float(places.max())
+            count = _rows(batch, which)
+            found.append(BeyondLimit(selection.columns[axis], side > 0, count, limit, low, high))
+    return tuple(found)

@@ -76,13 +76,15 @@ def _start(settings: dict[str, Any]) -> Any:
     from dkde.common.protocol.selection import Condition
     from dkde.common.rpc.address import Address
     from dkde.common.rpc.identity import Tls
+    from dkde.common.tables.conventions import Conventions
     from dkde.common.tables.files import FileShard
     from dkde.site_node.policy import ServedColumns
     from dkde.site_node.release_rows import ReleaseRows
     from dkde.site_node.server import Site, SiteConfig
 
     only = [Condition(column, "=", value) for column, value in settings["only"].items()]
-    shard, folder = FileShard(settings["paths"], only=only), Path(settings["folder"])
+    shard = FileShard(settings["paths"], Conventions(**settings["conventions"]), only=only)
+    folder = Path(settings["folder"])
     config = SiteConfig(folder, Tls.read(folder), Address("127.0.0.1", 0), shares_details=True)
     level = ReleaseRows(settings["name"], shard)
     return Site(level, ServedColumns(shard, None), config)

@@ -8,7 +8,6 @@ import numpy as np
 
 from dkde.common.arrays import Flags, Integers
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.lenient import LenientReader
 from dkde.common.tables.shard import Batch, Shard
 from dkde.common.tables.table import RawShard, uses_of
 from dkde.site_node.rows import unusable
@@ -37,7 +36,7 @@ class PeopleShard(Shard):
         return self.base.count_rows()
 
     def read(self, selection: Selection, *, lenient: bool = False) -> Iterator[Batch]:
-        reader, seen = LenientReader(selection, self.base.text_columns), Counter[str]()
+        reader, seen = self.base.reader(selection, lenient=True), Counter[str]()
         for rows in self.base.raw_rows({**uses_of(selection), self.person: "text"}, lenient=True):
             batch, (codes, names) = reader.batch(rows), rows.columns[self.person].names()
             kept = self._within_cap(np.where(unusable(batch, selection), -1, codes), names, seen)

@@ -87,6 +87,7 @@ class ReleaseRows:
             found.fingerprint if shard.may_change else None,
             found.kinds,
             left_out=found.left_out,
+            beyond_limits=found.beyond_limits,
         )
         measured = [
             each.moments if isinstance(each, Survey) else each for each in summaries.values()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dkde.common import limits, memory
+from dkde.common.beyond_limits import BeyondLimit, merged
 from dkde.common.columns import Kind
 from dkde.common.left_out import LeftOut
 from dkde.common.protocol.messages import Summarise, common_kinds, merge_by_class, require_room
@@ -16,7 +17,7 @@ from dkde.common.tables.shard import Batch, Shard
 from dkde.common.threads import parallel_map
 from dkde.site_node.census import Census
 from dkde.site_node.dask_shard import DaskShard
-from dkde.site_node.left_out import count_left_out
+from dkde.site_node.left_out import count_beyond_limits, count_left_out
 from dkde.site_node.rows import fingerprint, labelled_by_site, rows_in, usable_rows, within_scales
 
 # What summarising a batch allocates: copies of its values, and for grids a window and its bins.
@@ -36,6 +37,7 @@ class ShardScan:
     kinds: tuple[Kind, ...] = ()
     held: Counter[str] = field(default_factory=Counter)  # as `Census.count` gives them
     left_out: LeftOut = field(default_factory=LeftOut)
+    beyond_limits: tuple[BeyondLimit, ...] = ()
 
     def merge(self, other: "ShardScan") -> "ShardScan":
         """The scan of both sets of batches."""
@@ -52,6 +54,7 @@ class ShardScan:
             common_kinds(self.columns, {"one file": self.kinds, "another": other.kinds}),
             self.held + other.held,
             self.left_out + other.left_out,
+            merged(self.beyond_limits + other.beyond_limits),
         )
 
 
@@ -85,6 +88,7 @@ def scan_shard(
             sum(map(fingerprint, classes, classes.values())) % 2**64 if shard.may_change else 0,
             batch.kinds if classes else (),
             left_out=count_left_out(batch, selection) if dropped else LeftOut(0, 0, batch.filtered),
+            beyond_limits=count_beyond_limits(batch, selection),
         )
 
     batches = enumerate(shard.read(selection, lenient=lenient))

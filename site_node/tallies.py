@@ -17,7 +17,7 @@ from dkde.common.summaries.summary import Rows, merge_all
 from dkde.common.tables.shard import Batch, Shard
 from dkde.common.threads import parallel_map
 from dkde.site_node.dask_shard import DaskShard
-from dkde.site_node.left_out import count_left_out, left_out_by_class
+from dkde.site_node.left_out import count_beyond_limits, count_left_out, left_out_by_class
 from dkde.site_node.rows import fingerprint, labelled_by_site, rows_in, usable_rows
 from dkde.site_node.scan import ShardScan
 
@@ -29,7 +29,9 @@ def tally_columns(
     found = _scan(shard, site, question, cancellation)
     size = sum(each.payload_bytes for each in found.summaries.values())
     stamp = found.fingerprint if shard.may_change else None
-    own = Contribution(site, size, fingerprint=stamp, left_out=found.left_out)
+    own = Contribution(
+        site, size, fingerprint=stamp, left_out=found.left_out, beyond_limits=found.beyond_limits
+    )
     empty = {name: ColumnTallies(name, {}, {}) for name in question.selection.columns}
     return Reply({**empty, **found.summaries}, (own,))
 
@@ -62,7 +64,7 @@ def _scan_column(
 ) -> ShardScan:
     column = question.selection.columns[position]
     selection, kind = question.selection.of_column(column), batch.kinds[position]
-    batch = replace(batch, values=batch.values[:, position, None], kinds=(kind,))
+    batch = batch.of_column(position)
     classes = usable_rows(batch, selection, ())
     left_out = left_out_by_class(batch, selection)
 
@@ -83,6 +85,7 @@ def _scan_column(
         question.selection.columns,
         {column: ColumnTallies(column, tallies, {site: kind} if classes else {})},
         fingerprint=sum(map(fingerprint, classes, classes.values())) % 2**64 if may_change else 0,
+        beyond_limits=count_beyond_limits(whole, selection),
     )
 
 

@@ -7,7 +7,7 @@ from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
 from dkde.common.columns import Kind
 from dkde.common.errors import OptionError, expect
-from dkde.common.labels import class_key
+from dkde.common.labels import class_key, spelt_as
 from dkde.common.models.options import FitOptions
 from dkde.common.models.report import Report
 from dkde.common.placement import Placement
@@ -86,7 +86,8 @@ class ModelMetadata:
         """The class with this label. Raises `OptionError` if there is none."""
         if not self.options.selection.labels:
             raise OptionError("the model has no classes; fit it with a label")
-        key = class_key(label, len(self.options.selection.labels))
+        given = class_key(label, len(self.options.selection.labels))
+        (key,) = spelt_as([given], [each.label for each in self.classes])
         for each in self.classes:
             if each.label == key:
                 return each

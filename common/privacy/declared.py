@@ -5,6 +5,7 @@ import math
 from dkde.common.axes import Interval
 from dkde.common.cells import is_missing, read_cell
 from dkde.common.errors import RefusedError
+from dkde.common.labels import folded
 from dkde.common.protocol.messages import ALL
 from dkde.common.protocol.selection import Selection
 
@@ -52,4 +53,7 @@ def _obstacle(selection: Selection) -> str | None:
             return problem
     if selection.label is not None and not (selection.classes and all(selection.classes)):
         return f"it needs --classes, with the values of {', '.join(map(repr, selection.labels))}"
+    # Their counts would show how rows spell a class, and a rare spelling could single one out.
+    if len(set(map(folded, selection.classes))) < len(set(selection.classes)):
+        return "it refuses classes that differ only in case or Unicode form"
     return None

@@ -8,6 +8,7 @@ from typing import TypeVar
 from dkde.common import errors, limits, memory
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis, corners_on_scales
+from dkde.common.beyond_limits import BeyondLimit
 from dkde.common.columns import PLURALS, Kind, joint_kind
 from dkde.common.errors import expect
 from dkde.common.left_out import LeftOut
@@ -109,6 +110,7 @@ class Contribution:
     quantiles: tuple[float, ...] = ()
     holds_snapshot: bool = False  # whether it wants to be told when the fit ends
     rows_before: int | None = None  # of its whole shard at its last fit, if most are gone
+    beyond_limits: tuple[BeyondLimit, ...] = ()
 
     def __post_init__(self) -> None:
         expect(all(count > 0 for count in self.rows.values()), "a count of rows is not positive")

@@ -7,7 +7,7 @@ from dkde.common.axes import Axis, Interval
 from dkde.common.cells import Content, plural, read_cell
 from dkde.common.columns import FAMILIES, class_name, column_key
 from dkde.common.errors import RefusedError
-from dkde.common.labels import split_key
+from dkde.common.labels import folded, split_key
 from dkde.common.protocol.selection import Selection
 
 
@@ -41,7 +41,7 @@ def require_published(selection: Selection, published: Iterable[Published]) -> N
         if each.range:
             require_kind(selection, each.column, FAMILIES[each.range.kind])
         for name in _classes_named(selection, column_key(each.column)) if each.classes else ():
-            if name not in each.classes:
+            if folded(name) not in map(folded, each.classes):
                 raise RefusedError(
                     f"column {each.column!r} has no class {name!r}, only {', '.join(each.classes)}"
                 )

@@ -13,7 +13,7 @@ from dkde.common.axes import Axis, Interval, corners
 from dkde.common.columns import Kind, class_name, column_key
 from dkde.common.declarations import by_column, interval, names, option, read_options, require
 from dkde.common.errors import OptionError
-from dkde.common.labels import class_key
+from dkde.common.labels import class_key, commonest_spellings, join_key, split_key
 
 COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -161,6 +161,8 @@ class Selection:
     by_site: bool = option(
         10, False, "Make a class of each site. With a label, the site's name comes first."
     )
+    # Chosen by the coordinator, for classes that the rows spell in several ways. Without the site.
+    spellings: tuple[str, ...] = field(default=(), metadata={"number": 11})
 
     def __post_init__(self) -> None:
         require(self.label or not self.more_labels, "the first label is missing")
@@ -181,6 +183,8 @@ class Selection:
         if classes is not None and count:
             is_one = isinstance(classes, str) or not isinstance(classes, Iterable)
             keys = [class_key(each, count) for each in ([classes] if is_one else classes)]
+            if not keywords.get("by_site"):
+                keys = list(commonest_spellings(dict.fromkeys(keys, 1), count).values())
             keywords = {**keywords, "classes": keys}
         return cls(columns, **read_options(cls, keywords, columns))
 
@@ -193,6 +197,15 @@ class Selection:
     def label_columns(self) -> tuple[str, ...]:
         """The columns whose values divide the rows into classes."""
         return (self.label, *self.more_labels) if self.label else ()
+
+    @property
+    def known_spellings(self) -> tuple[str, ...]:
+        """The spellings in which sites are to name the values of the `label_columns`."""
+        return tuple(map(self.without_site, self.classes)) or self.spellings
+
+    def without_site(self, key: str) -> str:
+        """A class's name, without the site that `by_site` puts first."""
+        return join_key(split_key(key, len(self.labels))[1:]) if self.by_site else key
 
     @property
     def used_columns(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 from functools import cached_property
@@ -12,18 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkde.common.arrays import Flags, Floats, Integers
-from dkde.common.cells import Content, is_missing, read_cell
-from dkde.common.columns import FAMILIES, Kind, class_name
+from dkde.common.cells import Content, is_missing, read_cell, read_value
+from dkde.common.cells import family as family
+from dkde.common.columns import Kind, class_name
+from dkde.common.dates import DateOrder
 from dkde.common.durations import clock_text, in_days
 from dkde.common.errors import DataError
+from dkde.common.labels import folded
 
 # For each row, a position among the names that follow, or -1 if its value is missing.
 Named = tuple[Integers, list[str]]
 
 
-def family(content: Content) -> Content:
-    """The content, with the kinds that are on one scale counted as one."""
-    return content if content == "text" or content is None else FAMILIES[content]
+def renamed(codes: Integers, names: Sequence[str | None]) -> Named:
+    """Rows under new `names`, of which equal ones become one, and None is missing."""
+    distinct: dict[str, int] = {}
+    new = [-1 if name is None else distinct.setdefault(name, len(distinct)) for name in names]
+    return np.array([*new, -1])[codes], list(distinct)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Typed:
     values: NDArray[Any]
     absent: Flags | None = None
     since_midnight: bool = False  # whether timedelta64 values are times of day
+    labels: Mapping[float, str] | None = None  # the names of codes, as Stata and SPSS keep them
 
     @property
     def content(self) -> Kind:
@@ -49,12 +55,16 @@ class Typed:
         absent = None if self.absent is None else self.absent[rows]
         return replace(self, values=self.values[rows], absent=absent)
 
-    def without(self, markers: Sequence[str]) -> "Typed":
+    def without(self, markers: Sequence[str], mark: str | None = None) -> "Typed":
         """The column in which values equal to any of the `markers` are missing."""
         numbers = self.numbers()
         absent = np.isnan(numbers)
         for marker in markers:
-            absent |= numbers == self.rounded(_marker_value(marker))
+            absent |= numbers == self.rounded(_marker_value(marker, mark))
+        wanted = {folded(class_name(marker)) for marker in markers}
+        for code, label in (self.labels or {}).items():
+            if folded(class_name(label)) in wanted:
+                absent |= numbers == self.rounded(code)
         return replace(self, absent=absent)
 
     def rounded(self, number: float) -> float:
@@ -85,7 +95,9 @@ class Typed:
         if distinct.dtype.kind == "f":
             # Otherwise one row's -0.0 could stand for every 0.0.
             distinct = distinct + 0
-        return codes, [class_name(value) for value in distinct]
+        if not self.labels:
+            return codes, [class_name(value) for value in distinct]
+        return renamed(codes, [class_name(self.labels.get(float(v)) or v) for v in distinct])
 
 
 @dataclass(frozen=True)
@@ -101,12 +113,13 @@ class Text:
     mark: str | None = "."
     markers: Sequence[str] = ()
     parsed: Typed | None = None
+    order: DateOrder | None = None
 
     @cached_property
-    def readings(self) -> list[tuple[Content, float]]:
-        """What each of the cells holds, and its value."""
+    def readings(self) -> list[tuple[Content, float, int]]:
+        """What each of the cells holds, its value, and its side of any detection limit."""
         return [
-            (None, math.nan) if self.is_marked(cell) else read_cell(cell, self.mark)
+            (None, math.nan, 0) if self.is_marked(cell) else read_value(cell, self.mark, self.order)
             for cell in self.cells
         ]
 
@@ -115,7 +128,7 @@ class Text:
         """How many rows hold numbers, times and text."""
         counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.cells))
         votes: Counter[Content] = Counter()
-        for (content, _), count in zip(self.readings, counts.tolist(), strict=True):
+        for (content, _, _), count in zip(self.readings, counts.tolist(), strict=True):
             votes[family(content)] += count
         if self.parsed:
             votes[family(self.parsed.content)] += int((~np.isnan(self.parsed.numbers())).sum())
@@ -144,18 +157,14 @@ class Text:
 
     def without(self, markers: Sequence[str]) -> "Text":
         """The column in which cells that match any of the `markers` are missing."""
-        parsed = self.parsed.without(markers) if self.parsed else None
+        parsed = self.parsed.without(markers, self.mark) if self.parsed else None
         return replace(self, markers=markers, parsed=parsed)
 
     def names(self) -> Named:
         """The values as class names: each row's code, and the distinct names."""
         parsed_codes, parsed_names = self.parsed.names() if self.parsed else (-1, [])
-        names = {name: position for position, name in enumerate(parsed_names)}
-        positions = [
-            -1 if name is None else names.setdefault(name, len(names))
-            for name in map(self._name, self.cells)
-        ]
-        return np.maximum(np.array(positions)[self.codes], parsed_codes), list(names)
+        codes = np.where(self.codes < 0, parsed_codes, self.codes + len(parsed_names))
+        return renamed(codes, [*parsed_names, *map(self._name, self.cells)])
 
     def _name(self, cell: str) -> str | None:
         if is_missing(cell) or self.is_marked(cell):
@@ -168,15 +177,22 @@ class Text:
 
     def is_marked(self, cell: str) -> bool:
         """Whether a cell is one of the operator's spellings of a missing value."""
-        return any(
-            cell.strip().casefold() == marker.strip().casefold()
-            or read_cell(cell, self.mark)[1] == _marker_value(marker)
-            for marker in self.markers
-        )
+        if not self.markers:
+            return False
+        spellings, values = self._marked
+        value = read_cell(cell, self.mark, self.order)[1]
+        return cell.strip().casefold() in spellings or (value in values and not math.isnan(value))
+
+    @cached_property
+    def _marked(self) -> tuple[set[str], set[float]]:
+        values = {_marker_value(marker, self.mark) for marker in self.markers}
+        return {marker.strip().casefold() for marker in self.markers}, values
 
 
-def _marker_value(marker: str) -> float:
-    return read_cell(marker, "." if "." in marker else None)[1]
+def _marker_value(marker: str, mark: str | None) -> float:
+    """A marker may have either decimal mark. The column's decides only 1,234."""
+    value = read_cell(marker, "." if "." in marker else None)[1]
+    return read_cell(marker, mark)[1] if math.isnan(value) else value
 
 
 Column = Typed | Text

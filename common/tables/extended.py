@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dkde.common.errors import DataError
+from dkde.common.protocol.selection import Selection
 from dkde.common.tables.memory import column_of
-from dkde.common.tables.reader import RawRows
+from dkde.common.tables.reader import RawRows, Reader
 from dkde.common.tables.table import RawShard, Use
 
 
@@ -20,6 +21,9 @@ class ExtendedShard(RawShard):
     @property
     def may_change(self) -> bool:
         return self.base.may_change
+
+    def reader(self, selection: Selection, lenient: bool) -> Reader:
+        return self.base.reader(selection, lenient)
 
     def columns(self) -> tuple[str, ...]:
         return (*self.base.columns(), *self.arrays)

@@ -1,5 +1,6 @@
 """A shard that is kept in files or in a database."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -10,9 +11,11 @@ from dkde.common import limits
 from dkde.common.arrays import Flags
 from dkde.common.columns import column_key, find_column
 from dkde.common.errors import DataError
+from dkde.common.labels import commonest_spellings
 from dkde.common.protocol.selection import Condition, Selection
 from dkde.common.tables.column import Column, Text
-from dkde.common.tables.lenient import LenientReader, Reading
+from dkde.common.tables.conventions import Conventions
+from dkde.common.tables.lenient import Reading
 from dkde.common.tables.locations import open_source
 from dkde.common.tables.reader import RawRows, Reader, compare_names, position_of
 from dkde.common.tables.shard import BATCH_VALUES
@@ -31,19 +34,19 @@ class _Served:
 class FileShard(RawShard, StoredShard):
     """The rows of a source, or of the source that some paths stand for.
 
-    `missing` gives further values that mean "missing" in a column, and `rename` the name under
+    `conventions` give further missing values and the order of dates, and `rename` the name under
     which a file's column is served. Rows that fail a condition of `only` are not part of the
     shard. With `skip_empty`, nor are lines that hold nothing but delimiters. A `reading` declares
     what a lenient read may not learn from the rows.
     """
 
     paths: Sequence[str] | Source
-    missing: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    conventions: Conventions = field(default_factory=Conventions)
     rename: Mapping[str, str] = field(default_factory=dict)
     only: Sequence[Condition] = ()
     skip_empty: bool = False
     reading: Reading | None = None
-    _is_part: bool = field(default=False, repr=False)
+    _part_of: Source | None = field(default=None, repr=False)
 
     may_change = True
 
@@ -80,11 +83,14 @@ class FileShard(RawShard, StoredShard):
 
     def parts(self) -> list["FileShard"]:
         """A shard for each file. Together, in order, they give this shard's batches."""
-        return [replace(self, paths=part, _is_part=True) for part in self.source.split()]
+        return [replace(self, paths=part, _part_of=self.source) for part in self.source.split()]
+
+    def whole(self) -> "FileShard":
+        return replace(self, paths=self._part_of or self.source, only=(), _part_of=None)
 
     def distinct(self, column: str) -> tuple[str, ...]:
         """A column's values in sorted order. Each picks out its rows as `=` in `only`."""
-        found: set[str] = set()
+        found = Counter[str]()
         for rows in replace(self, skip_empty=True).raw_rows({column: "text"}, lenient=False):
             codes, names = rows.columns[column].names()
             if (codes < 0).any():
@@ -92,14 +98,15 @@ class FileShard(RawShard, StoredShard):
                     f"column {column!r} has a missing value, so its row belongs to no site",
                     rows.place(rows.positions[int(codes.argmin())]),
                 )
-            found.update(names)
+            found.update(
+                dict(zip(names, np.bincount(codes, minlength=len(names)).tolist(), strict=True))
+            )
             limits.require_few(column, len(found), "values")
-        return tuple(sorted(found))
+        return tuple(sorted(set(commonest_spellings(found).values())))
 
     def raw_rows(self, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
         uses = {**uses, **{condition.column: "text" for condition in self.only}}
-        first = Selection(tuple(uses)[:1])
-        reader = LenientReader(first, self.text_columns) if lenient else Reader(first)
+        reader = self.reader(Selection(tuple(uses)[:1]), lenient)
         for file in self._files():
             positions = {name: position_of(name, file.names, file.table.place) for name in uses}
             width = len(file.table.rows.names)
@@ -117,22 +124,22 @@ class FileShard(RawShard, StoredShard):
                 yield rows
 
     def _files(self) -> Iterator[_Served]:
-        unmatched = {*self.rename, *self.missing}
+        unmatched = {*self.rename, *self.conventions.missing}
         for table in self.source.tables(self.reading.header_line if self.reading else None):
             own = [*table.rows.names, *table.constants]
             served = {find_column(old, own): new for old, new in self.rename.items()}
             names = [served.get(name, name) for name in own]
             unmatched -= {old for old in self.rename if find_column(old, own)}
-            markers = {}
-            for name, values in self.missing.items():
+            markers: dict[int, list[str]] = {}
+            for name, values in self.conventions.missing.items():
                 among = names if find_column(name, names) else own
                 if found := find_column(name, among):
-                    markers[among.index(found)] = values
+                    markers.setdefault(among.index(found), []).extend(values)
                     unmatched.discard(name)
             yield _Served(table, names, markers)
-        if unmatched and not self._is_part:
+        if unmatched and self._part_of is None:
             raise DataError(
-                "--missing or --rename names a column that no file has",
+                "a missing value or a new name is declared for a column that no file has",
                 ", ".join(map(repr, sorted(unmatched))),
             )
 
@@ -149,7 +156,7 @@ def _complete(file: _Served, positions: Mapping[str, int], rows: RawRows) -> dic
     return columns
 
 
-def _meets(reader: Reader | LenientReader, rows: RawRows, condition: Condition) -> Flags:
+def _meets(reader: Reader, rows: RawRows, condition: Condition) -> Flags:
     """Which rows meet one of the operator's conditions."""
     if condition.comparison != "=":
         return reader.test(rows, condition)[0]

@@ -6,20 +6,22 @@ What neither that nor one cell can show is in the operator's `Reading`.
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dkde.common.arrays import Flags, Floats
-from dkde.common.cells import Content, fault, read_cell
+from dkde.common.arrays import Flags
+from dkde.common.cells import Content, family, read_cell, read_value
 from dkde.common.columns import Kind, column_key
-from dkde.common.errors import OptionError
-from dkde.common.protocol.selection import COMPARISONS, Condition, Selection
-from dkde.common.tables.column import Column, Text, Typed, family
+from dkde.common.dates import DATE_ORDERS, needs_order, proven_order
+from dkde.common.errors import DataError, OptionError
+from dkde.common.protocol.selection import Condition, Selection
+from dkde.common.tables import censoring
+from dkde.common.tables.column import Column, Text
 from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.reader import RawRows, combinations, compare_names, is_about_text
+from dkde.common.tables.reader import RawRows, Reader, compare_names, compare_values, is_about_text
 from dkde.common.tables.shard import Batch
 
 log = logging.getLogger(__name__)
@@ -64,59 +66,54 @@ class Reading:
         }
 
 
-class LenientReader:
+class LenientReader(Reader):
     """Makes batches in which a row that is unreadable or fails a condition has NaN values."""
 
     def __init__(
-        self,
-        selection: Selection,
-        text_columns: Sequence[str] = (),
-        conventions: Conventions | None = None,
+        self, selection: Selection, conventions: Conventions, text_columns: Sequence[str] = ()
     ) -> None:
-        self._conventions = conventions or Conventions()
-        self._selection = selection
+        super().__init__(selection, conventions)
         self._text_columns = set(map(column_key, text_columns))
 
     def batch(self, rows: RawRows) -> Batch:
         """One row for each of `rows`, in their order."""
         selection = self._selection
-        spans = [selection.ranges.get(name) for name in selection.columns]
-        kinds: tuple[Kind, ...] = tuple(span.kind if span else "number" for span in spans)
-        each = zip(selection.columns, kinds, strict=True)
-        values = np.array([_numbers(rows, name, family(kind)) for name, kind in each]).T
-        for condition in selection.where:
-            values[~self.test(rows, condition)[0]] = np.nan
-        weights, counts = (
-            _numbers(rows, name, "number") if name else None
-            for name in (selection.weights, selection.counts)
-        )
-        if selection.label is None:
-            return Batch(values, kinds, weights, counts=counts)
-        codes, names = combinations(
-            [rows.columns[name].names() for name in selection.label_columns]
-        )
-        return Batch(values, kinds, weights, codes, tuple(names), counts)
+        spans = {name: selection.ranges.get(name) for name in selection.columns}
+        kinds: dict[str, Kind] = {name: s.kind if s else "number" for name, s in spans.items()}
+        columns = [self._values(rows, name, family(kinds[name])) for name in selection.columns]
+        unmet = np.any([~self.test(rows, each)[0] for each in selection.where], axis=0)
+        each_kind = tuple(kinds[name] for name in selection.columns)
+        batch = self._assemble(rows, columns, each_kind, np.asarray(unmet))
+        return censoring.spread(batch, selection, alone=True)
 
     def test(self, rows: RawRows, condition: Condition) -> tuple[Flags, Flags]:
-        """Which rows meet a condition, and which lack the value to tell."""
         column = rows.columns[condition.column]
         if is_about_text(condition) or column_key(condition.column) in self._text_columns:
             return compare_names(column, condition)
-        content, value = read_cell(condition.value, ".")
-        numbers = _numbers(rows, condition.column, family(content))
-        missing = np.isnan(numbers)
-        value = column.rounded(value) if isinstance(column, Typed) else value
-        return COMPARISONS[condition.comparison](numbers, value) & ~missing, missing
+        holds = family(read_cell(condition.value, ".")[0])
+        return compare_values(column, self._values(rows, condition.column, holds), condition)
+
+    def _in_order(self, name: str, column: Text) -> Text:
+        return replace(column, order=self._conventions.date_order)
+
+    def _readings(self, column: Text) -> Sequence[tuple[Content, float, int]]:
+        """A number with the other decimal mark is read too, if its spelling leaves no doubt."""
+        return [
+            read_value(cell, None) if own[0] == "number" and math.isnan(own[1]) else own
+            for cell, own in zip(column.cells, column.readings, strict=True)
+        ]
+
+    def _reject(self, problem: str, detail: str) -> None:
+        leave_out(problem, detail)
+
+    def _learn(self, name: str, kind: Kind) -> None:
+        """No row may bear on another, so nothing is learnt."""
 
 
 def read_alone(cell: str, mark: str | None) -> tuple[Content, float]:
     """What a cell holds. The decimal `mark` matters only where its spelling leaves a doubt."""
-    if "_" not in cell and (mark == "." or "." not in cell):
-        with suppress(ValueError):
-            value = float(cell)
-            return None if math.isnan(value) else "number", value
-    content, value = read_cell(cell, None)
-    return read_cell(cell, mark) if math.isnan(value) else (content, value)
+    content, value, _ = read_value(cell, mark)
+    return read_value(cell, None)[:2] if math.isnan(value) else (content, value)
 
 
 def leave_out(problem: str, place: str) -> None:
@@ -124,22 +121,17 @@ def leave_out(problem: str, place: str) -> None:
     log.warning("left out: %s (%s)", problem, place)
 
 
-def _numbers(rows: RawRows, name: str, holds: Content) -> Floats:
-    """A column's values, with NaN for each that is not of the family that it `holds`."""
-    column = rows.columns[name]
-    if isinstance(column, Typed):
-        if family(column.content) == holds:
-            return column.numbers()
-        leave_out(f"column {name!r} holds another kind of value than was asked for", "every row")
-        return np.full(len(column.values), np.nan)
-    readings = [
-        (None, math.nan) if column.is_marked(cell) else read_alone(cell, column.mark)
-        for cell in column.cells
-    ]
-    numbers = np.array([value if family(each) == holds else np.nan for each, value in readings])
-    faulty = np.array([each is not None for each, _ in readings]) & np.isnan(numbers)
-    if len(bad := np.flatnonzero(faulty[column.codes])):
-        cell = column.cells[column.codes[bad[0]]]
-        place = f"{rows.place(rows.positions[bad[0]])}: {cell[:200]!r}"
-        leave_out(f"column {name!r} {fault(cell, column.mark, holds)}", place)
-    return numbers[column.codes]
+def check_date_order(name: str, column: Column, conventions: Conventions) -> None:
+    """Raise `DataError` if a column's dates need an order, and the right one is not declared."""
+    if not isinstance(column, Text):
+        return
+    dates = [cell for cell in column.cells if needs_order(cell) and not column.is_marked(cell)]
+    declared = conventions.date_order
+    if dates and not declared:
+        raise DataError(
+            f"column {name!r} has dates such as 03/04/2024, and no row may settle how another is "
+            f"read; give --date-order {proven_order(dates) or 'dmy or mdy'}"
+        )
+    proofs = Counter(proven_order([cell]) for cell in dates)
+    if any(proofs[order] > proofs[declared] for order in DATE_ORDERS):
+        raise DataError(f"the dates of column {name!r} are not {declared}; correct --date-order")

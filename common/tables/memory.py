@@ -33,11 +33,22 @@ class MemoryShard(RawShard):
 
     def raw_rows(self, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
         arrays = {name: self._fetch(position_of(name, self._names)) for name in uses}
+        markers = {name: self._markers(name) for name in uses}
         size = BATCH_VALUES // len(arrays)
         for start in range(0, self._length, size):
             stop = min(start + size, self._length)
             columns = {name: column_of(name, array[start:stop]) for name, array in arrays.items()}
+            columns |= {name: columns[name].without(own) for name, own in markers.items() if own}
             yield RawRows(columns, range(start, stop), "row at position {}".format)
+
+    def _markers(self, column: str) -> list[str]:
+        """The values that are declared to mean "missing" in a column."""
+        return [
+            value
+            for name, values in self.conventions.missing.items()
+            if position_of(name, self._names) == position_of(column, self._names)
+            for value in values
+        ]
 
 
 def column_of(name: str, array: Any) -> Column:

@@ -1,8 +1,8 @@
 """What the rest of dkde needs of a table, wherever it is kept."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from dkde.common.protocol.selection import Selection
 BATCH_VALUES = 2**21
 # The rows that one batch may stand for, so that the counts of many still add up exactly.
 MOST_COUNTED = 10**14
+
+
+class Censored(NamedTuple):
+    """A batch's values before those beyond a detection limit were spread. See `censoring`."""
+
+    edges: Floats  # (n, d)
+    sides: Floats  # (n, d)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,24 @@ class Batch:
     classes: tuple[str, ...] = ()  # distinct, each as `class_key` gives it
     counts: Floats | None = None
     filtered: int = 0  # the rows that failed a condition, and so are not here
+    censored: Censored | None = None  # None if every value was measured
+
+    def of_column(self, axis: int) -> "Batch":
+        """The same rows with just one of the columns."""
+        censored = self.censored and Censored(*(each[:, axis, None] for each in self.censored))
+        values = self.values[:, axis, None]
+        return replace(self, values=values, kinds=(self.kinds[axis],), censored=censored)
+
+    def take(self, rows: Integers) -> "Batch":
+        """The rows at these positions."""
+        return replace(
+            self,
+            values=self.values[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            labels=None if self.labels is None else self.labels[rows],
+            counts=None if self.counts is None else self.counts[rows],
+            censored=self.censored and Censored(*(each[rows] for each in self.censored)),
+        )
 
 
 def rows_counted(counts: Floats) -> Floats:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from dkde.common.protocol.selection import Selection
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.lenient import LenientReader
 from dkde.common.tables.reader import RawRows, Reader, is_about_text
 from dkde.common.tables.shard import Batch, Shard
@@ -52,13 +53,28 @@ class TableFile(Protocol):
 class RawShard(Shard):
     """A shard that gives its rows unconverted, and leaves the rest to a `Reader`."""
 
+    conventions = Conventions()
+
     @abstractmethod
     def raw_rows(self, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
         """Stream the named columns."""
 
     def read(self, selection: Selection, *, lenient: bool = False) -> Iterator[Batch]:
-        reader = LenientReader(selection, self.text_columns) if lenient else Reader(selection)
-        return map(reader.batch, self.raw_rows(uses_of(selection), lenient))
+        return map(
+            self.reader(selection, lenient).batch, self.raw_rows(uses_of(selection), lenient)
+        )
+
+    def reader(self, selection: Selection, lenient: bool) -> Reader:
+        """What converts the rows of one pass."""
+        if lenient:
+            return LenientReader(selection, self.conventions, self.text_columns)
+        return Reader(
+            selection, self.conventions, lambda name: self.whole().raw_rows({name: "values"}, False)
+        )
+
+    def whole(self) -> "RawShard":
+        """The table of which this shard is a part. Any of its cells may prove an order of dates."""
+        return self
 
     @property
     def text_columns(self) -> tuple[str, ...]:

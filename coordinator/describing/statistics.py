@@ -1,11 +1,12 @@
 """`describe`: each column's statistics, at any level of release."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 
 from dkde.common.axes import Axis
+from dkde.common.beyond_limits import merged
 from dkde.common.columns import class_name
 from dkde.common.labels import class_title
 from dkde.common.left_out import LeftOut
@@ -13,7 +14,7 @@ from dkde.common.models.classes import in_class_order
 from dkde.common.models.options import FitOptions
 from dkde.common.models.requests import DescribeRequest
 from dkde.common.models.statistics import Line, Statistics
-from dkde.common.protocol.messages import ALL, common_kinds
+from dkde.common.protocol.messages import ALL, Contribution, common_kinds
 from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.protocol.selection import Selection
 from dkde.common.protocol.tallies import ColumnTallies, TallyColumns, Zoom
@@ -25,6 +26,7 @@ from dkde.coordinator.level import Level
 from dkde.coordinator.masked import are_masked
 from dkde.coordinator.rounds import run_at_sites
 from dkde.coordinator.sites import Sites
+from dkde.coordinator.spellings import require_one_spelling, spelling_notes
 
 # The first round cannot know how many classes there are, so it leaves room for so many.
 _CLASSES_ALLOWED_FOR = 256
@@ -71,19 +73,20 @@ def _describe_exactly(
     sites: Sites, options: FitOptions, probabilities: tuple[float, ...]
 ) -> tuple[list[Line], list[str]]:
     level, selection = Level(sites, options), options.selection
-    filtered_at: dict[str, int] = {}
+    contributions: dict[str, Contribution] = {}
 
     def ask(most_cells: int, zooms: tuple[Zoom, ...] = ()) -> dict[str, ColumnTallies]:
         sites.start_round("narrowing the quantiles" if zooms else "counting values")
         reply = level.unchanged(sites.ask(TallyColumns(selection, most_cells, zooms)))
-        for site in reply.sites:
-            filtered_at[site.name] = (site.left_out or LeftOut()).filtered
+        contributions.update({site.name: site for site in reply.sites})
         return {name: expect_kind(each, ColumnTallies) for name, each in reply.summaries.items()}
 
     classes = len(selection.classes) or (_CLASSES_ALLOWED_FOR if selection.label else 0)
     first = ask(cells_for(len(selection.columns) * (classes + 1)))
+    require_one_spelling(selection, _rows_by_class(first.values()))
     values = find_ranks(first, probabilities, ask)
 
+    filtered_at = {name: (c.left_out or LeftOut()).filtered for name, c in contributions.items()}
     filtered = _filtered_by_class(selection, filtered_at)
     labels = {*filtered, *(label for each in first.values() for label in each.classes)}
     lines = []
@@ -104,7 +107,15 @@ def _describe_exactly(
                     quantiles=quantiles(rows, probabilities, values[column, label].__getitem__),
                 )
             lines.append(line)
-    return lines, []
+    beyond = merged(each for site in contributions.values() for each in site.beyond_limits)
+    return lines, [*spelling_notes(selection), *map(str, beyond)]
+
+
+def _rows_by_class(columns: Iterable[ColumnTallies]) -> Iterator[tuple[str, int]]:
+    for tallies in columns:
+        for label, tally in tallies.classes.items():
+            if label != ALL:
+                yield label, tally.moments.count if tally.moments else 0
 
 
 def _mean(moments: Moments) -> float:

@@ -13,8 +13,10 @@ from dkde.cli.connection import Command, Connection, connection_options
 from dkde.cli.display import note
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
+from dkde.common.dates import DATE_ORDERS
 from dkde.common.errors import OptionError
 from dkde.common.models.file import SUFFIX
+from dkde.common.tables.conventions import Conventions
 from dkde.points import as_points, read_points
 
 if TYPE_CHECKING:
@@ -124,19 +126,40 @@ def model_argument(command: Command) -> Command:
     return with_model
 
 
+def cell_options(command: Command) -> Command:
+    """Pass the command the `conventions` of the files that it reads."""
+
+    @click.option(
+        "--missing", multiple=True, metavar="COLUMN=VALUE", help="A file's code for no value."
+    )
+    @click.option(
+        "--date-order",
+        type=click.Choice(DATE_ORDERS),
+        help="How a file writes dates such as 03/04/2024.",
+    )
+    @functools.wraps(command)
+    def with_conventions(missing: tuple[str, ...], date_order: str | None, **others: Any) -> None:
+        command(conventions=Conventions.parse(missing, date_order, "command"), **others)
+
+    return with_conventions
+
+
 @dataclass(frozen=True)
 class Points:
     """The points of --at, or the file of --points."""
 
     at: tuple[str, ...]
     path: str | None
+    conventions: Conventions
 
     def read(self, axes: Sequence[Axis]) -> Floats:
         """Every point, in order. A file's row that misses a value has NaN there."""
         if bool(self.at) == (self.path is not None):
             raise OptionError("give the points either with --at or with --points")
         if self.path is not None:
-            return read_points(self.path, axes)
+            return read_points(self.path, axes, self.conventions)
+        if self.conventions.are_declared:
+            raise OptionError("--missing and --date-order are for the file of --points")
         return np.concatenate([as_points([at.split(",")], axes) for at in self.at])
 
 
@@ -145,9 +168,12 @@ def points_options(command: Command) -> Command:
 
     @click.option("--at", multiple=True, metavar="X,Y", help="A point. Repeat for more.")
     @click.option("--points", "path", metavar="FILE", help="A table with the model's columns.")
+    @cell_options
     @functools.wraps(command)
-    def with_points(at: tuple[str, ...], path: str | None, **others: Any) -> None:
-        command(points=Points(at, path), **others)
+    def with_points(
+        at: tuple[str, ...], path: str | None, conventions: Conventions, **others: Any
+    ) -> None:
+        command(points=Points(at, path, conventions), **others)
 
     return with_points
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dkde.cli.arguments import listed
+from dkde.cli.arguments import cell_options, listed
 from dkde.cli.connection import Connection, connection_options
 from dkde.cli.display import note, progress
 from dkde.cli.fit import check_source, declared_options, split_labels
@@ -12,6 +12,8 @@ from dkde.cli.output import write_text_rows
 from dkde.common.columns import find_column
 from dkde.common.models.options import DESCRIBE_OPTIONS
 from dkde.common.models.requests import USUAL_PROBABILITIES, DescribeRequest
+from dkde.common.protocol.messages import DEFAULT_TIMEOUT
+from dkde.common.tables.conventions import Conventions
 from dkde.description import Description
 from dkde.text import as_text
 
@@ -19,7 +21,10 @@ from dkde.text import as_text
 @click.command()
 @click.argument("files", nargs=-1)
 @click.option(
-    "--columns", required=True, multiple=True, metavar="A,B", help="Columns of numbers or times."
+    "--columns",
+    multiple=True,
+    metavar="A,B",
+    help="Columns of numbers or times. By default, all that every site serves.",
 )
 @click.option(
     "-p",
@@ -29,6 +34,7 @@ from dkde.text import as_text
     help=f"The quantiles' probabilities. By default {','.join(map(str, USUAL_PROBABILITIES))}.",
 )
 @click.option("--split-by", metavar="COLUMN", help="With FILES: a site for each of its values.")
+@cell_options
 @declared_options(DESCRIBE_OPTIONS)
 @connection_options
 def describe(
@@ -36,28 +42,38 @@ def describe(
     columns: tuple[str, ...],
     probabilities: tuple[str, ...],
     split_by: str | None,
+    conventions: Conventions,
     connection: Connection,
     **keywords: Any,
 ) -> None:
     """Print each column's count, mean, deviation and quantiles, at a coordinator or in FILES."""
 
-    def parse(keywords: dict[str, Any], whole: list[str]) -> DescribeRequest:
-        p = listed(probabilities) or USUAL_PROBABILITIES
-        return DescribeRequest.parse(listed(columns), p, **split_labels(keywords, whole))
+    def parse(names: list[str], keywords: dict[str, Any]) -> DescribeRequest:
+        return DescribeRequest.parse(
+            names, listed(probabilities) or USUAL_PROBABILITIES, **keywords
+        )
 
     in_doubt = [text for text in keywords["label"] if "," in text]
-    request = parse(keywords | {"classes": ()} if in_doubt else keywords, in_doubt)
-    check_source(files, split_by, connection, "describe")
+    if columns and not in_doubt:
+        # A mistake shows before any site is started.
+        parse(listed(columns), split_labels(keywords, ()))
+    check_source(files, split_by, conventions, connection, "describe")
 
-    from dkde.processes import local
+    from dkde.processes import run_locally
 
     with (
         progress("starting the sites" if files else "connecting") as show,
-        local(files, split_by=split_by) if files else connection.open() as federation,
+        run_locally(files, split_by, conventions) if files else connection.open() as federation,
     ):
-        if in_doubt:
-            served = federation._served_columns(request.options.sites, request.options.timeout)
-            request = parse(keywords, [text for text in in_doubt if find_column(text, served)])
+        served = (
+            federation._served_columns(
+                tuple(keywords["sites"]), keywords["timeout"] or DEFAULT_TIMEOUT
+            )
+            if in_doubt
+            else []
+        )
+        options = split_labels(keywords, [text for text in in_doubt if find_column(text, served)])
+        request = parse(listed(columns) or federation._common_columns(options), options)
         description = federation._describe(request, show)
     _write(description)
 

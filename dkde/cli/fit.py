@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dkde.cli.arguments import assignments, listed, ranges
+from dkde.cli.arguments import assignments, cell_options, listed, ranges
 from dkde.cli.connection import Command, Connection, connection_options
 from dkde.cli.display import print_report, progress
 from dkde.common.columns import find_column
@@ -21,6 +21,7 @@ from dkde.common.models.options import FIT_OPTIONS, FitOptions
 from dkde.common.models.requests import FitRequest
 from dkde.common.protocol import wire
 from dkde.common.storage import write_atomically
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.database_url import refuse_password
 
 
@@ -64,6 +65,7 @@ def _split(syntax: Syntax, _context: object, _parameter: object, given: Any) -> 
 @click.option("--replace", is_flag=True, help="Replace a model that has that name or file.")
 @click.option("--split-by", metavar="COLUMN", help="With FILES: a site for each of its values.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@cell_options
 @declared_options(FIT_OPTIONS)
 @connection_options
 def fit(
@@ -74,6 +76,7 @@ def fit(
     replace: bool,
     split_by: str | None,
     as_json: bool,
+    conventions: Conventions,
     connection: Connection,
     **keywords: Any,
 ) -> None:
@@ -81,7 +84,7 @@ def fit(
     # Only the sites know whether a,b is two labels or the name of one column.
     in_doubt = [text for text in keywords["label"] if "," in text]
     options = _parse(columns, keywords | {"classes": ()} if in_doubt else keywords, in_doubt)
-    check_source(files, split_by, connection, "fit")
+    check_source(files, split_by, conventions, connection, "fit")
     if files and name:
         raise OptionError("--name stores a model at a coordinator; with FILES, give --out")
     if options.dry_run:
@@ -92,11 +95,11 @@ def fit(
         places = "--out" if files else "--out or --name"
         raise OptionError(f"say where the model goes, with {places}")
 
-    from dkde.processes import local
+    from dkde.processes import run_locally
 
     with (
         progress("starting the sites" if files else "connecting") as show,
-        local(files, split_by=split_by) if files else connection.open() as federation,
+        run_locally(files, split_by, conventions) if files else connection.open() as federation,
     ):
         if in_doubt:
             sites = federation._served_columns(options.sites, options.timeout)
@@ -110,7 +113,11 @@ def fit(
 
 
 def check_source(
-    files: Sequence[str], split_by: str | None, connection: Connection, verb: str
+    files: Sequence[str],
+    split_by: str | None,
+    conventions: Conventions,
+    connection: Connection,
+    verb: str,
 ) -> None:
     """Refuse a command that has both files and a coordinator, or neither."""
     for place in files:
@@ -121,6 +128,11 @@ def check_source(
         raise OptionError(f"give FILES to {verb}")
     if not files and connection.address is None:
         raise OptionError(f"give FILES to {verb}, or a --coordinator")
+    if not files and conventions.are_declared:
+        raise OptionError(
+            "--missing and --date-order are for FILES; a site's operator gives them to "
+            "`dkde site serve`, and --where can leave out a value"
+        )
 
 
 def _parse(columns: Sequence[str], keywords: Mapping[str, Any], whole: Sequence[str]) -> FitOptions:

@@ -10,8 +10,10 @@ import click
 from dkde.cli.arguments import listed
 from dkde.cli.connection import Command
 from dkde.cli.serving import WORDS, repeated_option
+from dkde.common.dates import DATE_ORDERS
 from dkde.common.errors import OptionError
 from dkde.common.protocol.selection import Condition
+from dkde.common.tables.conventions import Conventions
 
 if TYPE_CHECKING:
     from dkde.common.tables.files import FileShard
@@ -27,6 +29,7 @@ class SiteData:
     columns: str | None
     all_columns: bool
     missing: tuple[str, ...]
+    date_order: str | None
     rename: tuple[str, ...]
     only: tuple[str, ...]
     dask: str | None
@@ -35,12 +38,9 @@ class SiteData:
         """The rows, as this machine reads them."""
         from dkde.common.tables.files import FileShard
 
-        codes: dict[str, list[str]] = {}
-        for column, value in _pairs(self.missing, "COLUMN=VALUE"):
-            codes.setdefault(column, []).append(value)
         return FileShard(
             self.data,
-            missing=codes,
+            Conventions.parse(self.missing, self.date_order, "site"),
             rename=dict(_pairs(self.rename, "OLD=NEW")),
             only=list(map(Condition.parse, self.only)),
             reading=reading,
@@ -64,6 +64,11 @@ def data_options(command: Command) -> Command:
     @click.option("--columns", metavar="A,B", help="The columns that may be used, for any purpose.")
     @click.option("--all-columns", is_flag=True, help="Serve every column.")
     @repeated_option("--missing", metavar="COLUMN=VALUE", help="A code for no value.")
+    @click.option(
+        "--date-order",
+        type=click.Choice(DATE_ORDERS),
+        help="How the data writes dates such as 03/04/2024.",
+    )
     @repeated_option("--rename", metavar="OLD=NEW", help="Serve a column by another name.")
     @repeated_option("--only", metavar="CONDITION", help="Serve only rows such as age>=18.")
     @click.option(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dkde.common.arrays import Flags, Floats, Integers
 from dkde.common.density.on_axes import OnAxes
 from dkde.common.errors import OptionError
-from dkde.common.labels import class_key
+from dkde.common.labels import class_key, spelt_as
 from dkde.common.models.report import BYTES_PER_VALUE
 from dkde.points import as_records
 from dkde.queries.base import ModelBase
@@ -43,8 +43,11 @@ class Learning(ModelBase):
             raise OptionError("the model has no classes; fit it with a label")
         if priors is not None and not hasattr(priors, "items"):
             raise OptionError("priors are a dict from each class to its prior")
-        count = self._label_count
-        named = None if priors is None else {class_key(k, count): v for k, v in priors.items()}
+        named = None
+        if priors is not None:
+            keys = (class_key(value, self._label_count) for value, _ in priors.items())
+            spelt = spelt_as(keys, self._classes.densities)
+            named = {key: prior for key, (_, prior) in zip(spelt, priors.items(), strict=True)}
         return self._classes.posterior(self._points(points), named)
 
     def predict(self, points: Any, priors: Mapping[Any, float] | None = None) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 from dkde.common.errors import DataError, LimitError
 from dkde.common.protocol.selection import Condition, Selection
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.opening import open_shard
 
@@ -123,7 +124,7 @@ def test_read_leniently_dialects_agree(tmp_path, content):
 
 def test_the_operator_adapts_a_shard(tmp_path):
     content = b"x,old\n0.0,NA\n?,0\ninf,n/a\n"
-    shard = saved(tmp_path, content, missing={"x": ["0"]}, rename={"old": "y"})
+    shard = saved(tmp_path, content, conventions=Conventions({"x": ["0"]}), rename={"old": "y"})
     assert_array_equal(values(shard), [[np.nan, np.nan], [np.nan, 0], [np.inf, np.nan]])
 
 

@@ -1,0 +1,117 @@
+"""Values beyond a detection limit, such as <5 and >1000.
+
+Such a value has an `edge`, the nearest to the limit that it may be, and a `side`: -1 below, 1
+above, and 0 for a value that was measured.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from dkde.common.arrays import Flags, Floats
+from dkde.common.axes import Interval
+from dkde.common.protocol.selection import COMPARISONS, Selection
+from dkde.common.tables.shard import Batch, rows_counted
+
+# Its multiples fill the unit interval evenly, however many are taken.
+_GOLDEN = (math.sqrt(5) - 1) / 2
+# How far values are spread where no zero stops them, as a share of the limit.
+_REACH = 0.5
+_MOST_DECIMALS = 6
+# So many measured values show to how many decimals a column is recorded.
+_SAMPLE = 1000
+# The places that the counted rows of one batch are spread over.
+_PIECES = 2**14
+
+
+def compare(
+    values: Floats, sides: Floats | None, comparison: str, value: float
+) -> tuple[Flags, Flags]:
+    """Which values meet a condition, and which cannot tell: <5 meets x<10, and x>3 is in doubt."""
+    test, unknown = COMPARISONS[comparison], np.isnan(values)
+    met = test(values, value)
+    if sides is not None:
+        # What is below a positive limit is taken to be positive.
+        far = np.where((sides < 0) & (values > 0), math.ulp(0), np.copysign(np.inf, sides))
+        is_within = (np.minimum(values, far) <= value) & (value <= np.maximum(values, far))
+        in_doubt = is_within if comparison in ("=", "!=") else met != test(far, value)
+        unknown |= in_doubt & (sides != 0)
+    return met & ~unknown, unknown
+
+
+def spread(batch: Batch, selection: Selection, *, alone: bool = False) -> Batch:
+    """The batch with each such value at a place beyond its limit, within any bounds and range.
+
+    One place for all would be a spike that the rows do not have. The same batch always gets the
+    same places, unless each row is read `alone`: then its place is drawn at random.
+    """
+    if batch.censored is None:
+        return batch
+    batch = batch if batch.counts is None or alone else _divided(batch)
+    assert batch.censored is not None
+    values = batch.values.copy()
+    for axis, name in enumerate(selection.columns):
+        edges, sides = batch.censored.edges[:, axis], batch.censored.sides[:, axis]
+        rows = np.flatnonzero((sides != 0) & ~np.isnan(values[:, axis]))
+        spans = filter(None, (selection.bounds.get(name), selection.ranges.get(name)))
+        widths = _widths(edges[rows], sides[rows], spans)
+        if alone:
+            shares, decimals = np.random.default_rng().random(len(rows)), None
+        else:
+            measured = edges[(sides == 0) & np.isfinite(edges)][:_SAMPLE]
+            # Small files would otherwise all start at one place.
+            start = zlib.crc32(measured.tobytes()) / 2**32
+            shares, decimals = (
+                (start + _GOLDEN * (1 + np.arange(len(rows)))) % 1,
+                _decimals(measured),
+            )
+        values[rows, axis] = _places(edges[rows], sides[rows], widths, shares, decimals)
+    return replace(batch, values=values)
+
+
+def _widths(edges: Floats, sides: Floats, spans: Iterable[Interval]) -> Floats:
+    """How far beyond its edge each value may be put."""
+    widths = np.where((sides < 0) & (edges > 0), edges, _REACH * np.abs(edges))
+    widths[widths <= math.ulp(0)] = 1
+    for span in spans:
+        room = np.where(sides < 0, edges - span.low, span.high - edges)
+        widths = np.where(room >= 0, np.minimum(widths, room), widths)
+    return widths
+
+
+def _decimals(measured: Floats) -> int | None:
+    for decimals in range(_MOST_DECIMALS + 1):
+        if len(measured) and np.array_equal(measured.round(decimals), measured):
+            return decimals
+    return None
+
+
+def _places(
+    edges: Floats, sides: Floats, widths: Floats, shares: Floats, decimals: int | None
+) -> Floats:
+    """With room for them, places have the column's own decimals, so that it keeps its grain."""
+    places = edges + sides * widths * shares
+    if decimals is None:
+        return places
+    scale = 10**decimals
+    nearest = np.rint(edges * scale)
+    nearest += sides * ((nearest / scale - edges) * sides < 0)
+    steps = np.ceil((edges * scale - nearest) * sides + widths * scale - 1e-6)
+    return np.where(steps > 0, (nearest + sides * np.floor(shares * steps)) / scale, places)
+
+
+def _divided(batch: Batch) -> Batch:
+    """The batch with a row that stands for many values beyond a limit cut into several."""
+    assert batch.censored is not None and batch.counts is not None
+    is_beyond = batch.censored.sides.any(axis=1)
+    most = max(_PIECES // max(int(is_beyond.sum()), 1), 1)
+    pieces = np.where(is_beyond, rows_counted(batch.counts).clip(1, most), 1).astype(np.int64)
+    rows = np.repeat(np.arange(len(pieces)), pieces)
+    number = np.arange(len(rows)) - (pieces.cumsum() - pieces)[rows]
+    counts, parts = batch.counts[rows], pieces[rows]
+    with np.errstate(invalid="ignore"):
+        counts = np.where(parts > 1, counts // parts + (number < counts % parts), counts)
+    return replace(batch.take(rows), counts=counts)
