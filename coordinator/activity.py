@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from dkde.common.audit import AuditLog
 from dkde.common.errors import Error, RefusedError, StorageError
+from dkde.common.models.requests import split_version
 from dkde.coordinator.caller import Caller
 
 _LONGEST = 80
@@ -23,6 +24,9 @@ class Activity:
 
     def record(self, event: str, caller: Caller, **fields: object) -> None:
         """Put a line on disk. Raises `StorageError` if that fails."""
+        if isinstance(name := fields.get("model"), str):
+            fields["model"], version = split_version(name)
+            fields["version"] = version or fields.get("version")
         self._audit.append(event, analyst=caller.name, role=caller.role, **fields)
 
     def count(self, event: str, caller: Caller, **fields: Hashable) -> None:

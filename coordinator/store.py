@@ -24,7 +24,7 @@ from dkde.common.errors import (
 )
 from dkde.common.models import file
 from dkde.common.models.metadata import ModelMetadata
-from dkde.common.models.requests import EARLIER_VERSIONS, Listing
+from dkde.common.models.requests import EARLIER_VERSIONS, Listing, split_version
 from dkde.common.rpc.logs import logger
 from dkde.common.storage import make_folder, read_file, write_atomically
 from dkde.coordinator.caller import Caller
@@ -34,7 +34,6 @@ from dkde.coordinator.open_models import OpenModel, OpenModels, Stamp
 T = TypeVar("T")
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
-_VERSION = re.compile(r"(.+)@([1-9][0-9]{0,8})")
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class Store:
 
         The block runs only if there is such a model, and the caller may remove it.
         """
-        model, version = _split(name)
+        model, version = split_version(name)
         with self._changing:
             path = Path(self._locate(name)[0])
             self._require_owner(model, caller, "remove")
@@ -182,7 +181,7 @@ class Store:
                 return result
 
     def _locate(self, name: str) -> tuple[str, Stamp]:
-        model, version = _split(name)
+        model, version = split_version(name)
         path = self._path(model)
         stamp = stamp_of(path, model)
         if version is None or version == self._current_version(model):
@@ -225,7 +224,7 @@ class Store:
         return max(self._earlier_versions(name), default=0) + 1
 
     def _earlier_versions(self, name: str) -> list[int]:
-        found = (_split(path.stem) for path in self._earlier.glob(f"{name}@*{file.SUFFIX}"))
+        found = (split_version(path.stem) for path in self._earlier.glob(f"{name}@*{file.SUFFIX}"))
         return [version for _, version in found if version]
 
     def _delete(self, path: Path) -> None:
@@ -246,9 +245,3 @@ class Store:
                 f"'.', with neither '-' nor '.' first and no {file.SUFFIX} last"
             )
         return f"{self._folder}/{name}{file.SUFFIX}"
-
-
-def _split(name: str) -> tuple[str, int | None]:
-    """The model and the version in `heart@3`, or in plain `heart`."""
-    match = _VERSION.fullmatch(name)
-    return (match[1], int(match[2])) if match else (name, None)

@@ -1,5 +1,6 @@
 """What an analyst asks of the coordinator, and the answers that are not models."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,12 @@ STATUS_TIMEOUT = 5.0
 EARLIER_VERSIONS = 5
 # The extremes are left out, as each is one row's value.
 USUAL_PROBABILITIES = (0.025, 0.25, 0.5, 0.75, 0.975)
+
+
+def split_version(name: str) -> tuple[str, int | None]:
+    """The model and the version in `heart@3`, or in plain `heart`."""
+    match = re.fullmatch(r"(.+)@([1-9][0-9]{0,8})", name) if "@" in name else None
+    return (match[1], int(match[2])) if match else (name, None)
 
 
 @dataclass(frozen=True)

@@ -261,7 +261,7 @@ def test_the_audit_log_says_who_did_what(team):
     fit(team.ada)
     for _ in range(4):
         team.bob.pdf("m", POINTS)
-    team.bob.download("m")
+    team.bob.download("m@1")
     for refused in (team.bob, team.servers.connect("site", "east")):
         with pytest.raises(errors.RefusedError):
             refused.remove("m")
