@@ -126,6 +126,10 @@ class Reader:
             return compare_names(column, condition)
         return compare_values(column, self._values(rows, name), condition)
 
+    def readings(self, name: str, column: Text) -> Sequence[tuple[Content, float, int]]:
+        """How each distinct cell of a column is read, as in `Text.readings`."""
+        return self._readings(self._in_order(name, column))
+
     def _assemble(
         self, rows: RawRows, columns: Sequence[Values], kinds: tuple[Kind, ...], unusable: Flags
     ) -> Batch:
