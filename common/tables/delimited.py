@@ -3,11 +3,12 @@
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +18,7 @@ from dkde.common.errors import DataError
 from dkde.common.tables.arrow import text_from_arrow
 from dkde.common.tables.column import Column, Typed
 from dkde.common.tables.layout import PUNCTUATED, CsvLayout, find_layout, header_layout, is_value
-from dkde.common.tables.lines import LONGEST_ROW, Block, first_lines, read_blocks
+from dkde.common.tables.lines import LONGEST_ROW, Block, Joined, first_lines, read_blocks
 from dkde.common.tables.plain import values_from_text
 from dkde.common.tables.reader import RawRows
 from dkde.common.tables.splitting import NOT_UTF8, TOO_LONG, Splitter, cells_of
@@ -25,9 +26,13 @@ from dkde.common.tables.table import File, Scan, TableFile, Use
 from dkde.common.threads import parallel_map, slices
 
 _SAMPLE_LINES = 200
+# Enough text to hide the cost of a call to Arrow.
+_GROUP_BYTES = 2**20
 _TOTALS = re.compile(
     rb'(?<![^\r\n\t,;|])("?)(?:grand )?(?P<word>totals?|sum):?\1(?![^\r\n\t,;|])', re.IGNORECASE
 )
+
+_Group = list[tuple["DelimitedTable", Block]]
 
 
 class DelimitedTable(TableFile):
@@ -41,7 +46,7 @@ class DelimitedTable(TableFile):
         lines = first_lines(file, (file.header_line or 0) + _SAMPLE_LINES)
         self._layout = _layout_of(file, lines)
         self._header_bytes = sum(map(len, lines[: self._layout.header_lines[-1]]))
-        self._marks = {at: mark for at, mark in enumerate(self._layout.marks) if mark}
+        self._marks = dict[int, str | None](self._layout.marks)
         self.usual_mark = "," if self._layout.delimiter == ";" else "."
         self.names = self._layout.names
 
@@ -70,64 +75,78 @@ class DelimitedTable(TableFile):
         return sum(parallel_map(splitter.count, self._blocks(splitter)))
 
     def scan(self, scan: Scan) -> Iterator[RawRows]:
-        splitter = self._splitter(scan.lenient, scan.skip_empty)
-        blocks = self._blocks(splitter) if scan.lenient else self._without_totals(splitter, scan)
-        for batches in parallel_map(partial(self._read, splitter, scan), blocks):
+        return self.scan_together([self], scan)
+
+    @classmethod
+    def scan_together(cls, tables: Iterable[Self], scan: Scan) -> Iterator[RawRows]:
+        """Stream files that have the same names. Small ones are split as one text."""
+        for batches in parallel_map(partial(cls._read, scan), cls._groups(tables, scan)):
             yield from batches
 
-    def _read(self, splitter: Splitter, scan: Scan, block: Block) -> list[RawRows]:
-        table = splitter.split(block, [position for position, _ in scan.columns.values()])
+    @staticmethod
+    def _groups(tables: Iterable["DelimitedTable"], scan: Scan) -> Iterator[_Group]:
+        """The blocks, with short ones together if their files are written alike."""
+        positions = [position for position, _ in scan.columns.values()]
+        for _, alike in groupby(tables, lambda table: table._layout.dialect(positions)):
+            group, size = [], 0
+            for table in alike:
+                splitter = table._splitter(scan.lenient, scan.skip_empty)
+                blocks = table._blocks(splitter)
+                for block in blocks if scan.lenient else table._without_totals(blocks, scan):
+                    group.append((table, block))
+                    if (size := size + len(block.data)) >= _GROUP_BYTES:
+                        yield group
+                        group, size = [], 0
+            if group:
+                yield group
+
+    @classmethod
+    def _read(cls, scan: Scan, group: _Group) -> list[RawRows]:
+        table, _ = group[0]
+        splitter = table._splitter(scan.lenient, scan.skip_empty)
+        block = Joined.of([block for _, block in group])
+        cells = splitter.split(block, [position for position, _ in scan.columns.values()])
+        marks: dict[str, str | None] = {}
+        for name, (position, _) in scan.columns.items():
+            if scan.lenient:
+                marks[name] = table.usual_mark
+                continue
+            marks[name] = table._layout.marks.get(position)
+            if marks[name] is None and _punctuated(cells[str(position)]):
+                if len(group) > 1:
+                    # Each file settles its own decimal mark.
+                    return [rows for each in group for rows in cls._read(scan, [each])]
+                marks[name] = table._mark(position)
         batches = []
-        for rows in slices(len(table), scan.batch_rows):
+        for rows in slices(len(cells), scan.batch_rows):
             columns = {
-                name: self._column(table[str(at)][rows].combine_chunks(), name, at, use, scan)
-                for name, (at, use) in scan.columns.items()
+                name: _column(cells[str(position)][rows], use, marks[name], scan.lenient)
+                for name, (position, use) in scan.columns.items()
             }
             positions = range(rows.start, rows.stop)
-            batches.append(RawRows(columns, positions, partial(self._place, splitter, block)))
+            batches.append(RawRows(columns, positions, partial(_place, splitter, block)))
         return batches
 
-    def _place(self, splitter: Splitter, block: Block, row: int) -> str:
-        """The file and line of one of a block's rows, for an error's detail."""
-        match = next(islice(splitter.rows(block), row, None))
-        is_first = row == 0 and block.first_line == self._layout.header_lines.stop
-        if is_first and not any(
-            map(is_value, cells_of(match[0].decode(errors="replace"), splitter.delimiter))
-        ):
-            return f"{block.place(match.start())} (a row of units?)"
-        return block.place(match.start())
-
-    def _column(self, cells: pa.Array, name: str, position: int, use: Use, scan: Scan) -> Column:
-        if scan.lenient:
-            return text_from_arrow(cells)
-        mark = self._mark(position, cells)
-        if use != "text":
-            values = values_from_text(cells, mark)
-            if use == "values" or isinstance(values, Typed) or len(values.cells) == 1:
-                return values
-        return replace(text_from_arrow(cells), mark=mark)
-
-    def _mark(self, position: int, cells: pa.Array) -> str | None:
-        """A column's decimal mark. If these cells need one, the whole column may be searched."""
-        if position not in self._marks and _punctuated(cells):
+    def _mark(self, position: int) -> str | None:
+        """A column's decimal mark, for which the whole of it may be searched."""
+        if position not in self._marks:
             splitter = self._splitter()
             columns = (splitter.split(block, [position])[0] for block in self._blocks(splitter))
-            marks = (
-                self._layout.settle_mark(_punctuated(each.combine_chunks())) for each in columns
-            )
-            self._marks[position] = next(filter(None, marks), "")
-        return self._marks.get(position) or None
+            marks = (self._layout.settle_mark(_punctuated(cells)) for cells in columns)
+            self._marks[position] = next(filter(None, marks), None)
+        return self._marks[position]
 
-    def _without_totals(self, splitter: Splitter, scan: Scan) -> Iterator[Block]:
+    def _without_totals(self, blocks: Iterable[Block], scan: Scan) -> Iterator[Block]:
         """The blocks, unless they end with a spreadsheet's row of totals."""
         block = None
-        for block in self._blocks(splitter):
+        for block in blocks:
             yield block
         text = block.data.rstrip(b" \t\r\n,;|") if block else b""
         start = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         if not (block and (label := _TOTALS.search(text, start))):
             return
-        labels = (found for each in self._blocks(splitter) for found in _TOTALS.finditer(each.data))
+        again = self._blocks(self._splitter())
+        labels = (found for each in again for found in _TOTALS.finditer(each.data))
         if any(islice(labels, 1, None)):
             return
         # Sum is also a surname.
@@ -139,11 +158,9 @@ class DelimitedTable(TableFile):
         """Whether a column's last number is the sum of the others, as far as rounding allows."""
         splitter, above, last = self._splitter(skip_empty=True), 0.0, math.nan
         for block in self._blocks(splitter):
-            cells = splitter.split(block, [position])[0].combine_chunks()
-            mark = self._mark(position, cells)
-            for cell in cells.to_pylist():
+            for cell in splitter.split(block, [position])[0].to_pylist():
                 above += 0 if math.isnan(last) else last
-                last = read_cell(cell or "", mark)[1]
+                last = read_cell(cell or "", self._mark(position))[1]
         return last != 0 and math.isclose(last, above, rel_tol=0.01)
 
     def _first_spanning_row(self) -> str | None:
@@ -181,9 +198,26 @@ def _layout_of(file: File, lines: list[bytes]) -> CsvLayout:
     return find_layout(start, file.path)
 
 
-def _punctuated(cells: pa.Array) -> list[str]:
+def _column(cells: pa.ChunkedArray, use: Use, mark: str | None, lenient: bool) -> Column:
+    """Some cells, with the plain ones converted unless their text is needed."""
+    if use != "text" and not lenient:
+        values = values_from_text(cells.chunk(0), mark)
+        if use == "values" or isinstance(values, Typed) or len(values.cells) == 1:
+            return values
+    return replace(text_from_arrow(cells), mark=mark)
+
+
+def _place(splitter: Splitter, block: Block, row: int) -> str:
+    """The file and line of one of a block's rows, for an error's detail."""
+    match = next(islice(splitter.rows(block), row, None))
+    cells = cells_of(match[0].decode(errors="replace"), splitter.delimiter)
+    hint = "" if any(map(is_value, cells)) else " (a row of units or names?)"
+    return block.place(match.start()) + hint
+
+
+def _punctuated(cells: pa.ChunkedArray) -> list[str]:
     """The cells that are numbers with a point or a comma."""
-    text = cells.buffers()[2].to_pybytes()
+    text = b"".join(chunk.buffers()[2] for chunk in cells.chunks)
     if b"." not in text and b"," not in text:
         return []
     return cells.filter(pc.match_substring_regex(cells, PUNCTUATED.pattern)).to_pylist()

@@ -6,8 +6,8 @@ rows above for a title, or the whole file for one column.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dkde.common.cells import Content, decimal_marks, read_cell
@@ -42,8 +42,13 @@ class CsvLayout:
     delimiter: str
     names: list[str]
     header_lines: range  # counted from 1. A quoted name may span lines.
-    marks: Sequence[str | None] = ()  # each column's decimal mark, if its first rows settle it
+    # By position, the decimal marks that the first rows settle.
+    marks: Mapping[int, str] = field(default_factory=dict)
     proven_marks: frozenset[str] = frozenset()  # by the first rows of any column
+
+    def dialect(self, positions: Iterable[int]) -> tuple[str | None, ...]:
+        """The delimiter, and the decimal marks of these columns."""
+        return self.delimiter, *map(self.marks.get, positions)
 
     def settle_mark(self, cells: Iterable[str]) -> str | None:
         """The decimal mark that some cells of a column prove, or else that the file suggests."""
@@ -74,10 +79,11 @@ def find_layout(start: str, path: Path) -> CsvLayout:
     columns = list(zip(*sample, strict=False))[:width] or [()] * width
     proofs = [_first_proof(_punctuated(cells)) for cells in columns]
     proven = frozenset(filter(None, proofs))
-    marks = [
-        proof or _settle_mark(cells, delimiter, proven)
-        for proof, cells in zip(proofs, columns, strict=True)
-    ]
+    marks = {
+        position: mark
+        for position, cells in enumerate(columns)
+        if (mark := proofs[position] or _settle_mark(cells, delimiter, proven))
+    }
     names, lines = _read_header(texts[at], delimiter, path, line)
     return CsvLayout(delimiter, (names + [""] * width)[:width], lines, marks, proven)
 
@@ -110,8 +116,7 @@ def _read_header(header: str, delimiter: str, path: Path, line: int) -> tuple[li
 
 def _candidates(texts: Sequence[str]) -> Iterator[tuple[int, str, int]]:
     """Each way to split the rows, as (the number that it explains, delimiter, width)."""
-    whole = "".join(texts)
-    bare = _QUOTED.sub(lambda cell: "q" if cell[0].strip('" ') else "", whole)
+    bare = _QUOTED.sub(lambda cell: "q" if cell[0].strip('" ') else " ", "".join(texts))
     lines = bare.split("\n")
     best = 0
     for delimiter in filter(bare.__contains__, _DELIMITERS):
@@ -127,8 +132,8 @@ def _candidates(texts: Sequence[str]) -> Iterator[tuple[int, str, int]]:
             )
             best = max(best, count)
             yield count, delimiter, width
-    _, *others = [text.strip().strip('"') for text in texts if text.strip()]
-    if best <= len(others):
+    if best < len(lines) - lines.count(""):
+        _, *others = [text.strip().strip('"') for text in texts if text.strip()]
         is_name = set(bare.lstrip().partition("\n")[0]).isdisjoint(_DELIMITERS)
         yield is_name + sum(map(is_value, others)), _NO_DELIMITER, 1
 

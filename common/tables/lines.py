@@ -3,7 +3,7 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,12 +32,11 @@ class Block:
     def line(self, offset: int) -> int:
         """The number of the line in which a byte is."""
         codes = np.frombuffer(self.data, np.uint8, offset)
-        ends = codes == ord("\n")
+        line = self.first_line + np.count_nonzero(codes == ord("\n"))
         if b"\r" in self.data:
-            returns = codes == ord("\r")
-            ends[1:] &= ~returns[:-1]
-            ends |= returns
-        return self.first_line + int(np.count_nonzero(ends))
+            following = np.flatnonzero(codes == ord("\r")) + 1
+            line += np.count_nonzero(codes.take(following, mode="clip") != ord("\n"))
+        return int(line)
 
     def after(self, offset: int) -> "Block":
         """The lines from the one that starts at this byte."""
@@ -51,6 +50,27 @@ class Block:
         """The place of a byte, and some of its line from there."""
         excerpt, *_ = self.data[offset : offset + 200].splitlines() or [b""]
         return f"{self.place(offset)}: {excerpt.decode(errors='replace')!r}"
+
+
+@dataclass(frozen=True)
+class Joined(Block):
+    """The blocks of several files as one, whose lines are counted from 0."""
+
+    parts: Sequence[Block] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Block]) -> "Joined":
+        """These blocks, one after the other."""
+        return cls(b"".join([part.data for part in parts]), parts[0].path, 0, parts)
+
+    def place(self, offset: int) -> str:
+        line = self.line(offset)
+        for part in self.parts:
+            line += part.first_line
+            if line < (end := part.line(len(part.data))):
+                break
+            line -= end
+        return f"{part.path}, line {line}"
 
 
 def first_lines(file: File, count: int) -> list[bytes]:

@@ -17,6 +17,7 @@ from dkde.common.tables.column import Typed
 from dkde.common.tables.delimited import DelimitedTable
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.plain import values_from_text
+from dkde.common.tables.reader import Reader
 from dkde.common.tables.table import File, Scan
 
 NOTE = '"seen; well;\tfed\nBP; 120;\t80\nplan; rest;\tfluids"'
@@ -136,7 +137,7 @@ def test_a_row_of_totals_is_refused(read, content):
 def test_a_row_of_units_is_named(read, units):
     with pytest.raises(DataError) as caught:
         read(f"x,y\n{units}\n160,70\n170,80\n")
-    assert "line 2 (a row of units?)" in caught.value.detail
+    assert "line 2 (a row of units or names?)" in caught.value.detail
 
 
 def test_a_label_that_is_not_utf8_is_refused(tmp_path):
@@ -171,6 +172,31 @@ def test_at_a_private_site_each_line_is_read_as_it_is_alone(tmp_path, monkeypatc
     assert texts(path, header + b"".join(odd) * 20, lenient=True) == alone * 20
     monkeypatch.setattr(lines, "_READ_BYTES", 11)
     assert texts(path, header + b"".join(odd), lenient=True) == alone
+
+
+def scan_together(folder, *contents):
+    tables = []
+    for number, content in enumerate(contents):
+        (path := folder / f"{number}.csv").write_bytes(content)
+        tables.append(DelimitedTable(File(path, len(content))))
+    batches = DelimitedTable.scan_together(tables, Scan({"x": (0, "values")}, 1000, False, False))
+    return [Reader(Selection(("x",))).batch(rows).values[:, 0].tolist() for rows in batches]
+
+
+def test_small_files_are_split_together_but_keep_their_decimal_marks(tmp_path):
+    files = b"x,y\n1.5,1", b"Title\r\n\r\nx,y\r\n2.5,1\r\n", b"x;y\n1.234;1\n0,5;1\n"
+    assert scan_together(tmp_path, *files) == [[1.5, 2.5], [1234, 0.5]]
+    whole = b"x\ty\n" + b"1\t1\n" * 300 + b"1,234\t1\n"
+    commas, points = scan_together(tmp_path, whole + b"1,5\t1\n", whole + b"1.5\t1\n")
+    assert (commas[-2:], points[-2:]) == ([1.234, 1.5], [1234, 1.5])
+
+
+@pytest.mark.parametrize("bad", [b"oops,1", b"1,2,3", b'1,"open'])
+def test_a_fault_among_small_files_is_placed(tmp_path, bad):
+    good = b"x,y\r\n1,2\r\n\r\n3,4\r\n"
+    with pytest.raises(DataError) as caught:
+        scan_together(tmp_path, good, good, good + bad, b'x,y\n1,"a"\n')
+    assert "2.csv, line 5" in caught.value.detail
 
 
 NUMBERS = ["1", "-0", "+1.5", "1,5", "1.234", "1,234", ".5", "5.", "1e3", "1,5E-3", "0.1", "9" * 25]
