@@ -4,6 +4,8 @@ Left to itself, fastexcel takes a column's type from its first cells and drops t
 So the sheet is read once for each type, and each cell is spelled by the type that it has.
 """
 
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,6 +31,7 @@ _DAY_MS = 86_400_000
 # Excel holds a time of day or a duration as a moment in the first year of its calendar.
 _FIRST_YEAR_MS = 366 * _DAY_MS
 _TITLE_ROWS = 30
+_TOTALS = re.compile(r"\s*(?:grand )?(totals?|sum):?\s*")
 
 
 class ExcelTable(TableFile):
@@ -45,6 +48,9 @@ class ExcelTable(TableFile):
     def scan(self, scan: Scan) -> Iterator[RawRows]:
         sheet = _load(self._version)
         below = sheet.rows_below(self._header)
+        if not scan.lenient and len(below) > 1 and sheet.ends_with_totals(below):
+            place = f"{sheet.place}, row {below[-1] + 1}"
+            raise DataError("a sheet ends with a row of totals; remove that row", place)
         for start in range(0, len(below), scan.batch_rows):
             rows = below[start : start + scan.batch_rows]
             columns = {
@@ -87,6 +93,15 @@ class _Sheet:
             return floats
         readings = (each.to_pylist() for each in (texts, floats, booleans, durations.cast("int64")))
         return pa.array(list(map(_spell, *readings)), pa.large_string())
+
+    def ends_with_totals(self, rows: Integers) -> bool:
+        """Whether the last row alone is labelled as one. Sum, also a surname, must add up too."""
+        for column in self.texts.take(rows).columns:
+            last = column[-1].as_py() or ""
+            label = _TOTALS.fullmatch(last.casefold())
+            if label and column.to_pylist().count(last) == 1:
+                return label[1] != "sum" or any(map(_adds_up, self.floats.take(rows).columns))
+        return False
 
     def find_header(self) -> int:
         """Of the rows above the first number or date, the fullest. Those above it are a title."""
@@ -137,6 +152,11 @@ def _has_cells(workbook: Any, sheet: str) -> bool:
 
 def _present(column: pa.Array) -> Flags:
     return column.is_valid().to_numpy(zero_copy_only=False)
+
+
+def _adds_up(column: pa.Array) -> bool:
+    *above, last = column.to_pylist()
+    return bool(last) and math.isclose(last, sum(filter(None, above)))
 
 
 def _spell(text: str | None, number: float, boolean: bool | None, span: int | None) -> str | None:

@@ -75,6 +75,14 @@ def test_a_title_and_empty_rows_are_skipped(path):
     assert values(path, "y")[0].tolist() == [2, 4]
 
 
+@pytest.mark.parametrize("last", [("Total", 2.5), ("Sum", 5)])
+def test_a_row_of_totals_is_an_error_but_a_surname_is_not(path, last):
+    rows = [("name", "x"), ("Li", 2), ("Ng", 3)]
+    assert values(write(path, only=[*rows, ("Sum", 4)]), "x")[0].tolist() == [2, 3, 4]
+    with pytest.raises(dkde.DataError, match="row of totals"):
+        values(write(path.with_name("totals.xlsx"), only=[*rows, last]), "x")
+
+
 def test_several_sheets_need_a_choice_but_empty_ones_do_not_count(path):
     write(path, empty=[], east=[("x",), (1,)])
     assert values(path, "x")[0].tolist() == [1]
