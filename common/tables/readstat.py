@@ -111,7 +111,9 @@ class ReadstatTable(TableFile):
         display = self._header.original_variable_types[name] or ""
         if (times := readstat_times.as_times(numbers, display, self._times)) is not None:
             return from_arrow(name, times)
-        return Typed(numbers.astype(np.float32) if held == "float" else numbers)
+        # Stata and SAS also label their missing codes, which are letters.
+        coded = {float(code): text for code, text in labels.items() if not isinstance(code, str)}
+        return Typed(numbers.astype(np.float32) if held == "float" else numbers, labels=coded)
 
     def _decode(self, cell: str | None) -> str | None:
         return cell and cell.encode(_BYTES_AS_TEXT).decode(self._encoding, errors="replace")

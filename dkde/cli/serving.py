@@ -15,12 +15,14 @@ from dkde.cli.connection import Command, security_options
 from dkde.common.errors import OptionError
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import COORDINATOR, Identity, choose_tls
+from dkde.common.tables.database_url import refuse_password
 
 
 class _Words(click.types.StringParamType):
     """Repeated values, which the environment gives as a shell would: `a.csv 'my b.csv'`."""
 
     def split_envvar_value(self, rv: str) -> list[str]:
+        refuse_password(rv)
         try:
             return shlex.split(rv)
         except ValueError:

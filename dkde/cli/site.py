@@ -1,5 +1,6 @@
 """`dkde site`: serve a shard."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ import click
 from dkde.cli import serving
 from dkde.cli.connection import Command, security_options
 from dkde.cli.release import Release, release_options
+from dkde.cli.site_check import print_inspection
 from dkde.cli.site_data import SiteData, data_options
 from dkde.common.errors import OptionError
 from dkde.common.rpc.address import Address
@@ -69,7 +71,7 @@ def serve(
     tls: Path | None,
     insecure: bool,
 ) -> None:
-    """Serve DATA: CSV or Parquet files, folders or patterns.
+    """Serve DATA: files, folders or patterns, or a table such as postgresql://HOST/DB#TABLE.
 
     Each option can also come from the environment, as in DKDE_SITE_LISTEN and DKDE_SITE_DATA.
     """
@@ -103,6 +105,28 @@ def serve(
             release=release.level,
             tls=not insecure,
         )
+
+
+@site.command(context_settings=_FROM_ENVIRONMENT)
+@_site_options
+def check(data: SiteData, release: Release, **_: object) -> None:
+    """Show what `serve` would serve with these options, and every cell that it cannot read.
+
+    It opens no port, and leaves the state folder alone. Exits with 1 if there is such a cell.
+    """
+    from dkde.site_node.inspection import Inspection
+
+    serving.refuse_unknown_settings()
+    files = data.files(release.reading())
+    served = replace(data, dask=None).served(files)
+    try:
+        served.verify()
+        is_sound = print_inspection(Inspection(files, served.names()))
+    finally:
+        # What would stop the site from starting is said last, and may explain any other error.
+        release.described(served, files)
+    if not is_sound:
+        raise click.exceptions.Exit(1)
 
 
 @site.command(context_settings=_FROM_ENVIRONMENT)

@@ -14,7 +14,7 @@ from dkde.common.tables.locations import open_source, site_names
 from support.cluster import wait_until
 from support.postgres import PASSWORD, programs, running_database
 from support.reading import DATES, DURATIONS, assert_column, days, labels, values
-from support.servers import rows_of
+from support.servers import Servers, assert_pools, rows_of
 
 pytest.importorskip("adbc_driver_postgresql")
 pytestmark = pytest.mark.skipif(not programs(), reason="PostgreSQL is not installed")
@@ -156,7 +156,7 @@ def test_a_wrong_password_or_table_is_named_but_not_shown(database, monkeypatch)
     "url",
     [
         "postgresql://ada:horse@127.0.0.1/db#t",
-        "postgresql://ada:1#/horse@127.0.0.1/db",
+        "postgresql://ada:1#/'horse@127.0.0.1/db",
         "postgres://127.0.0.1/db?sslmode=require&password=horse",
         "postgresql+psycopg2://ada:horse@127.0.0.1/db",
     ],
@@ -195,3 +195,36 @@ def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "adbc_driver_postgresql.dbapi", None)
     with pytest.raises(dkde.Error, match="its extra `postgresql`"):
         dkde.fit("postgresql://127.0.0.1/db#t", "x")
+
+
+class Meddler:
+    """A level of release that does something to the database after each answer."""
+
+    def __init__(self, database, script):
+        self.database, self.script = database, script
+
+    def __call__(self, level):
+        self.level, self.name = level, level.name
+        return self
+
+    def ask(self, request, cancellation):
+        reply = self.level.ask(request, cancellation)
+        if self.script and hasattr(request.question, "selection"):
+            self.database.run(self.script)
+        return reply
+
+
+def test_a_fit_sees_one_snapshot_and_the_next_survives_a_lost_connection(database, tmp_path):
+    end_sessions = """
+        SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name='dkde'
+    """
+    meddler = Meddler(database, end_sessions)
+    with Servers(tmp_path) as servers:
+        federation = servers.federation(
+            servers.site("east", create(database, "east"), wrap=meddler)
+        )
+        with pytest.raises(dkde.DataError, match=r"east.*connection to the database was lost"):
+            federation.fit("x", bandwidth="normal")
+
+        meddler.script = "UPDATE east SET x = x + 1; INSERT INTO east VALUES (50, 50)"
+        assert_pools(federation.fit("x", bandwidth="normal"), ["east"])

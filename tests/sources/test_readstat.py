@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import dkde
+from dkde.common.protocol.selection import Condition, Selection
 from dkde.common.tables import files
 from dkde.common.tables.files import FileShard
 from support.reading import DATES, DURATIONS, assert_column, days, labels, values
@@ -28,6 +29,19 @@ def test_every_row_is_read_once_across_batches(tmp_path, monkeypatch, suffix):
     path = write(tmp_path, suffix, {"x": [1.5, np.nan, 3, 4], "s": list("abcd")})
     assert_column(path, "x", [1.5, None, 3, 4])
     assert FileShard([str(path)]).count_rows() == 4
+
+
+@pytest.mark.parametrize("suffix", ["dta", "sav"])
+def test_a_labelled_number_is_a_label_and_a_number(tmp_path, suffix):
+    columns = {"sex": [1, 2, 3, 1], "x": [10, 20, 30, 40]}
+    path = write(tmp_path, suffix, columns, variable_value_labels={"sex": {1: "männlich", 2: "f"}})
+    expected = ["männlich", "f", "3", "männlich"]
+    assert labels(path, "sex", "x") == labels(path, "sex", "sex", lenient=True) == expected
+    assert_column(path, "sex", [1, 2, 3, 1])
+    for condition in ("sex=männlich", "sex=1", "sex<2"):
+        assert values(path, "x", [condition])[0].tolist() == [10, 40]
+        shard = FileShard([str(path)], only=[Condition.parse(condition)])
+        assert next(shard.read(Selection(("x",)))).values[:, 0].tolist() == [10, 40]
 
 
 def test_missing_codes_are_missing(tmp_path):
