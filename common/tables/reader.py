@@ -22,6 +22,9 @@ from dkde.common.tables.column import Column, Named, Text, Typed, renamed
 from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.shard import Batch, Censored, rows_counted
 
+# From so many distinct cells on, converting them in Arrow repays loading it.
+_MANY_CELLS = 10_000
+
 _ADVICE = {
     "timestamp": "; write times as YYYY-MM-DD HH:MM:SS",
     "duration": " or times of day; write them as HH:MM:SS",
@@ -111,7 +114,7 @@ class Reader:
         name = condition.column
         column = rows.columns[name]
         wanted, value = read_cell(condition.value, ".")
-        holds = family(self._kinds.get(name) or column.content or wanted)
+        holds = family(self._kinds.get(name) or self._content(name, column) or wanted)
         equality = condition.comparison in ("=", "!=")
         if wanted in ("text", None):
             as_text = holds in ("text", None) or (equality and _may_be_names(column, holds))
@@ -146,6 +149,11 @@ class Reader:
         counts = self._amounts(rows, selection.counts, "counts")
         labels, classes = self._labels(rows) if selection.label else (None, [])
         return Batch(values, kinds, weights, labels, tuple(classes), counts, censored=censored)
+
+    def _content(self, name: str, column: Column) -> Content:
+        if isinstance(column, Typed):
+            return column.content
+        return _in_bulk(self._in_order(name, column)).content
 
     def _labels(self, rows: RawRows) -> Named:
         selection = self._selection
@@ -185,7 +193,7 @@ class Reader:
         holds = holds or family(self._kinds.get(name))
         if isinstance(column, Typed):
             return Values(self._read_typed(rows, name, column, holds))
-        column = self._in_order(name, column)
+        column = _in_bulk(self._in_order(name, column))
         holds = holds or column.commonest("number", "timestamp", "duration") or "text"
         numbers, sides = self._read_text(rows, name, column, holds)
         if column.parsed is not None:
@@ -283,6 +291,14 @@ def is_about_text(condition: Condition) -> bool:
     content, value = read_cell(condition.value, ".")
     is_long = condition.value.strip().removeprefix("-").isdecimal() and abs(value) >= 2**53
     return content in ("text", None) or (is_long and condition.comparison in ("=", "!="))
+
+
+def _in_bulk(column: Text) -> Text:
+    if len(column.cells) < _MANY_CELLS:
+        return column
+    from dkde.common.tables.bulk import converted
+
+    return converted(column)
 
 
 def _has_text(column: Column) -> bool:

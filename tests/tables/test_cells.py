@@ -47,7 +47,9 @@ def column(shard, selection=X, **options):
         "%Y/%m/%d %H:%M",
     ],
 )
-def test_dates_are_read_as_strptime_reads_them(form):
+@pytest.mark.parametrize("many", [2, 10_000])
+def test_dates_are_read_as_strptime_reads_them(monkeypatch, form, many):
+    monkeypatch.setattr("dkde.common.tables.reader._MANY_CELLS", many)
     cells = [f"{datetime(2024, 1, 2) + timedelta(hours=37 * k):{form}}" for k in range(300)]
     expected = [days(*datetime.strptime(cell, form).timetuple()[:6]) for cell in cells]
     assert_array_equal(column(open_shard({"x": cells})), expected)
@@ -111,6 +113,22 @@ def test_missing_values_of_files_and_frames(tmp_path):
             dkde.fit(source, "x")
         with pytest.raises(dkde.DataError, match="column"):
             dkde.fit(source, "y", missing="z=0")
+
+
+@pytest.mark.parametrize("kind", ["number", "date"])
+def test_cells_mean_the_same_in_bulk(monkeypatch, kind):
+    dates = ["03/04/2024", "29.02.2024", "31/04/2024", "25/03-2024", "03/25/2024", "01/01/1900"]
+    cells = (
+        ["1.5", "1,5", "-9.0", "1_0", "<5", "é\ud800", "NA", "1e3"] if kind == "number" else dates
+    )
+    ends = (0, 1e4) if kind == "number" else ("1800-01-01", "2100-01-01")
+    selection = Selection.parse(("x",), {"range": {"x": ends}})
+    shard = open_shard({"x": cells}, Conventions({"x": ["-9", "1900-01-01"]}, "dmy"))
+    monkeypatch.setattr("dkde.common.tables.censoring.spread", lambda batch, *_, **__: batch)
+    one_by_one = column(shard, selection, lenient=True)
+    monkeypatch.setattr("dkde.common.tables.reader._MANY_CELLS", 2)
+    assert_array_equal(column(shard, selection, lenient=True), one_by_one)
+    assert np.isfinite(one_by_one).sum() == (4 if kind == "number" else 2)
 
 
 def test_points_are_advised_only_of_options_that_they_have():
