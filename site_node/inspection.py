@@ -16,6 +16,7 @@ from dkde.common.protocol.selection import Selection
 from dkde.common.tables.column import Column, Text, Typed
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.reader import RawRows
+from dkde.common.tables.table import Use
 
 
 @dataclass
@@ -94,9 +95,9 @@ class Inspection:
         return max(each.values + each.missing + each.unreadable for each in self.columns)
 
     def bad_cells(self) -> Iterator[BadCell]:
-        """Every cell that cannot be read. This takes a second pass."""
+        """Every cell that cannot be read, as it is written. This takes a second pass."""
         faulty = [column for column in self.columns if column.unreadable]
-        for rows in self._read([column.name for column in faulty]) if faulty else ():
+        for rows in self._read([column.name for column in faulty], "text") if faulty else ():
             found = [
                 (row, column.name, text, fault)
                 for column in faulty
@@ -105,8 +106,8 @@ class Inspection:
             for row, name, text, fault in sorted(found):
                 yield BadCell(rows.place(rows.positions[row]), name, text, fault)
 
-    def _read(self, names: Sequence[str]) -> Iterator[RawRows]:
-        return self._shard.raw_rows(dict.fromkeys(names, "values"), self._lenient)
+    def _read(self, names: Sequence[str], use: Use) -> Iterator[RawRows]:
+        return self._shard.raw_rows(dict.fromkeys(names, use), self._lenient)
 
     def _readings(self, name: str, column: Text) -> Sequence[tuple[Content, float, int]]:
         return self._reader._readings(self._reader._in_order(name, column))
@@ -114,7 +115,7 @@ class Inspection:
     def _count(self, names: Sequence[str]) -> list[ColumnContents]:
         reading = self._shard.reading
         columns = [ColumnContents(name, reading.of(name)[0] if reading else None) for name in names]
-        for rows in self._read(names):
+        for rows in self._read(names, "values"):
             for contents in columns:
                 self._add(contents, rows.columns[contents.name], len(rows.positions))
         return columns
