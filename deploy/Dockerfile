@@ -1,6 +1,6 @@
 ARG BASE=python:3.11-slim
 FROM ${BASE}
-ARG EXTRAS=plot,private,postgresql,excel,readstat
+ARG EXTRAS=plot,private,delta,postgresql,excel,readstat
 
 ENV PATH=/opt/dkde/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
