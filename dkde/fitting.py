@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dkde import rehearsal
 from dkde.common import limits
 from dkde.common.columns import find_column
 from dkde.common.dates import DateOrder
@@ -82,6 +83,7 @@ def fit(
     >>> dkde.fit([east, west], "age", bounds={"age": (0, None)}).cdf([0]).round(4)
     array([0.])
     """
+    rehearsal.start_if_first()
     conventions = Conventions.parse(missing, date_order, "python")
     with _open(shards, columns, conventions, options) as (opened, columns, options):
         parsed = FitOptions.parse(columns, **options)

@@ -103,7 +103,10 @@ def run_locally(
         order = {"sites": settings, "workspace": str(workspace)}
         print(json.dumps(order), file=launcher.stdin, flush=True)
 
+        from dkde import rehearsal
         from dkde.coordinator.server import Coordinator, CoordinatorConfig
+
+        rehearsal.start_if_first()
 
         def credentials(identity: Identity) -> Tls:
             authority.issue(identity, workspace / identity.role)

@@ -3,6 +3,7 @@
 import click
 
 from .automatic import automatic
+from .cold_start import cold_start
 from .interfaces import coordinator, files, ten_sites
 from .many_columns import many_columns, scikit_learn
 from .peers import exact_sums, fits, many_dimensions, queries
@@ -21,7 +22,7 @@ _TARGETS = (
     coordinator,
     scale,
 )
-_PARTS = {part.__name__: part for part in (*_TARGETS, automatic, survey)}
+_PARTS = {part.__name__: part for part in (*_TARGETS, automatic, cold_start, survey)}
 
 
 @click.command()
