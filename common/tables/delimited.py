@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import groupby, islice
 from typing import Self
 
@@ -117,14 +117,14 @@ class DelimitedTable(TableFile):
                     # Each file settles its own decimal mark.
                     return [rows for each in group for rows in cls._read(scan, [each])]
                 marks[name] = table._mark(position)
-        batches = []
+        batches, places = [], _Places(splitter, block, len(cells))
         for rows in slices(len(cells), scan.batch_rows):
             columns = {
                 name: _column(cells[str(position)][rows], use, marks[name], scan.lenient)
                 for name, (position, use) in scan.columns.items()
             }
             positions = range(rows.start, rows.stop)
-            batches.append(RawRows(columns, positions, partial(_place, splitter, block)))
+            batches.append(RawRows(columns, positions, places))
         return batches
 
     def _mark(self, position: int) -> str | None:
@@ -207,12 +207,25 @@ def _column(cells: pa.ChunkedArray, use: Use, mark: str | None, lenient: bool) -
     return replace(text_from_arrow(cells), mark=mark)
 
 
-def _place(splitter: Splitter, block: Block, row: int) -> str:
-    """The file and line of one of a block's rows, for an error's detail."""
-    match = next(islice(splitter.rows(block), row, None))
-    cells = cells_of(match[0].decode(errors="replace"), splitter.delimiter)
-    hint = "" if any(map(is_value, cells)) else " (a row of units or names?)"
-    return block.place(match.start()) + hint
+@dataclass(frozen=True)
+class _Places:
+    """Says where each of a block's rows is, for an error's detail."""
+
+    splitter: Splitter
+    block: Block
+    row_count: int
+
+    def __call__(self, row: int) -> str:
+        start, end = self._starts[row : row + 2]
+        text = self.block.data[start:end].decode(errors="replace").strip("\r\n")
+        has_values = any(map(is_value, cells_of(text, self.splitter.delimiter)))
+        return self.block.place(start) + ("" if has_values else " (a row of units or names?)")
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        if self.row_count == self.block.line_count:
+            return self.block.line_starts.tolist()
+        return [*(row.start() for row in self.splitter.rows(self.block)), len(self.block.data)]
 
 
 def _punctuated(cells: pa.ChunkedArray) -> list[str]:

@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dkde.common.cells import Content, decimal_marks, read_cell
+from dkde.common.cells import Content, decimal_marks, family, read_cell
 from dkde.common.errors import DataError
-from dkde.common.tables.column import family
 from dkde.common.tables.splitting import BAD_QUOTES, NOT_UTF8, cells_of
 
 Row = list[str]

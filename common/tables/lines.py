@@ -6,11 +6,13 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dkde.common.arrays import Integers
 from dkde.common.errors import DataError
 from dkde.common.tables.table import File
 
@@ -29,14 +31,24 @@ class Block:
     path: Path
     first_line: int
 
+    @cached_property
+    def line_starts(self) -> Integers:
+        """The offset of each line, and then the block's length."""
+        codes = np.frombuffer(self.data, np.uint8)
+        ends = np.flatnonzero(codes == ord("\n"))
+        if b"\r" in self.data:
+            returns = np.flatnonzero(codes == ord("\r"))
+            alone = returns[codes.take(returns + 1, mode="clip") != ord("\n")]
+            ends = np.union1d(ends, alone) if len(alone) else ends
+        return np.concatenate(([0], ends + 1))
+
+    @property
+    def line_count(self) -> int:
+        return len(self.line_starts) - 1
+
     def line(self, offset: int) -> int:
         """The number of the line in which a byte is."""
-        codes = np.frombuffer(self.data, np.uint8, offset)
-        line = self.first_line + np.count_nonzero(codes == ord("\n"))
-        if b"\r" in self.data:
-            following = np.flatnonzero(codes == ord("\r")) + 1
-            line += np.count_nonzero(codes.take(following, mode="clip") != ord("\n"))
-        return int(line)
+        return self.first_line + int(self.line_starts.searchsorted(offset, "right")) - 1
 
     def after(self, offset: int) -> "Block":
         """The lines from the one that starts at this byte."""
@@ -66,11 +78,10 @@ class Joined(Block):
     def place(self, offset: int) -> str:
         line = self.line(offset)
         for part in self.parts:
-            line += part.first_line
-            if line < (end := part.line(len(part.data))):
+            if line < part.line_count:
                 break
-            line -= end
-        return f"{part.path}, line {line}"
+            line -= part.line_count
+        return f"{part.path}, line {part.first_line + line}"
 
 
 def first_lines(file: File, count: int) -> list[bytes]:
@@ -92,7 +103,7 @@ def read_blocks(file: File, start: int, line: int) -> Iterator[Block]:
             if end:
                 block = Block(rest + memoryview(data)[:end], file.path, line)
                 yield block
-                rest, line = b"", block.line(len(block.data))
+                rest, line = b"", line + block.line_count
             rest = (rest + data[end:])[: LONGEST_ROW + 1]
         if rest:
             yield Block(rest + b"\n", file.path, line)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dkde.common.cells import Content, decimal_marks, is_ambiguous, plural
+from dkde.common.cells import Content, decimal_marks, family, is_ambiguous, plural
 from dkde.common.errors import DataError
-from dkde.common.tables.column import Column, Text, family
+from dkde.common.tables.column import Column, Text
 from dkde.common.tables.delimited import DelimitedTable
 from dkde.common.tables.files import FileShard
-from dkde.common.tables.lenient import FORMS, Reading, read_alone
+from dkde.common.tables.lenient import FORMS, Reading, check_date_order, read_alone
 
 _MARKS = {".": "decimal-point", ",": "decimal-comma"}
 # So small a share of a column's cells are strays, which do not show what the column is.
@@ -39,6 +39,8 @@ def check_reading(shard: FileShard, columns: Sequence[str]) -> None:
         for rows in file.raw_rows(dict.fromkeys(names, "text"), lenient=True):
             for name, evidence in found.items():
                 evidence.add(rows.columns[name])
+                if reading.of(name)[0] != "text":
+                    check_date_order(name, rows.columns[name], shard.conventions)
             if (checked := checked + len(rows.positions)) >= _CHECKED_ROWS:
                 break
     for name, evidence in found.items():

@@ -119,6 +119,8 @@ def test_a_declared_mark_settles_what_a_cell_cannot(tmp_path):
         ("x;y\n" + "2,5;1\n" * 5, ("decimal-point",), "give --read x=decimal-comma$"),
         ("x,y\n" + "2020,1\n2020-01-01,1\n" * 5, (), "mixes numbers and times"),
         ("x,y\n" + "2020,1\n" * 5, ("date",), "holds numbers; correct its --read"),
+        ("x,y\n03/04/2024,1\n25/04/2024,1\n", (), "--date-order dmy"),
+        ("x\n1,40\n2,35\n", (), "row names"),
         ("Title\n\nx,y\n1,2\n", (), "--header-line"),
         ('x,y\n1,"a\n2,b\n3,c"\n4,d\n', (), "spans lines"),
     ],

@@ -14,6 +14,7 @@ from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables import lines
 from dkde.common.tables.column import Typed
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.delimited import DelimitedTable
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.plain import values_from_text
@@ -180,7 +181,8 @@ def scan_together(folder, *contents):
         (path := folder / f"{number}.csv").write_bytes(content)
         tables.append(DelimitedTable(File(path, len(content))))
     batches = DelimitedTable.scan_together(tables, Scan({"x": (0, "values")}, 1000, False, False))
-    return [Reader(Selection(("x",))).batch(rows).values[:, 0].tolist() for rows in batches]
+    reader = Reader(Selection(("x",)), Conventions())
+    return [reader.batch(rows).values[:, 0].tolist() for rows in batches]
 
 
 def test_small_files_are_split_together_but_keep_their_decimal_marks(tmp_path):
