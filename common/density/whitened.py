@@ -40,11 +40,14 @@ class Whitened(Density):
 
     @cached_property
     def footprint(self) -> Footprint:
-        centres, bandwidth = self._lower @ self.inner.sources.columns, self.inner.bandwidth
+        sources, bandwidth, ends = self.inner.sources, self.inner.bandwidth, []
+        for part in slices(len(sources.weights), _GRID_NODES // self.dimensions):
+            centres = self._lower @ sources.columns_of(part)
+            ends += [centres.min(axis=1), centres.max(axis=1)]
         return Footprint(
             GAUSSIAN,
-            first=self._centre + centres.min(axis=1),
-            last=self._centre + centres.max(axis=1),
+            first=self._centre + np.min(ends, axis=0),
+            last=self._centre + np.max(ends, axis=0),
             widest=np.linalg.norm(self._lower * bandwidth, axis=1),
             narrowest=1 / np.linalg.norm(self.whitening.inverse.T / bandwidth, axis=1),
             reach=self.inner.reach,

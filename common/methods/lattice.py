@@ -10,25 +10,21 @@ from dkde.common import limits
 from dkde.common.arrays import Floats
 from dkde.common.errors import LimitError, expect
 from dkde.common.methods.budget import BudgetShares, divide
-from dkde.common.methods.entropy_coding import write_tree
 from dkde.common.methods.lattice_blocks import (
     Block,
     check_blocks,
+    coded,
     require_room_for_cells,
-    used_levels,
-    without_spare_bits,
 )
 from dkde.common.methods.lattice_cells import Cells, Mesh
+from dkde.common.methods.lattice_points import CodedCells, LatticeCells
 from dkde.common.methods.lattice_thinning import Thinning, sharpening, thin
 from dkde.common.methods.method import Method, MethodReport, PlanInput, tolerance_not_held
-from dkde.common.models.weighted_points import ScatteredPoints
+from dkde.common.models.weighted_points import WeightedPoints
 from dkde.common.summaries.summary import Rows, Summary, expect_kind
-from dkde.common.threads import parallel_map, slices
 
 # Under a budget, steps need be no finer than this many bandwidths.
 _FINEST = 2.0**-26
-# A block is written, and read, on one core.
-_BLOCK_CELLS = 2**16
 # Under a budget a site may hold this many cells, however small its share: they take a few MB.
 _LEAST_CAPACITY = 2**17
 
@@ -67,20 +63,22 @@ class Rounding(Method):
         expect(blocks.parts or 1 < blocks.shortfall < np.inf, "it holds no cells")
         check_blocks(blocks.parts, self.mesh)
 
-    def points(self, blocks: Blocks) -> tuple[Floats, Floats]:
+    def weighted_points(self, summary: Summary, given: PlanInput) -> WeightedPoints:
+        return self.points(expect_kind(summary, Blocks), given.precision)
+
+    def points(self, blocks: Blocks, precision: float) -> WeightedPoints:
         """The cells' middles and weights."""
         if blocks.shortfall:
             raise tolerance_not_held(f"a site needs {blocks.shortfall:.3g} times its share")
         require_room_for_cells(sum(part.cells for part in blocks.parts), len(self.mesh.step))
-        weights = np.concatenate([part.content[1] for part in blocks.parts])
-        return self._placed(blocks.parts, weights)
+        return self._points(blocks, precision)
 
     def smoothing(self, blocks: Blocks) -> Floats:
         """The bandwidth with which the cells are summed."""
         return np.array(self.mesh.bandwidth)
 
     @abstractmethod
-    def _placed(self, parts: tuple[Block, ...], weights: Floats) -> tuple[Floats, Floats]: ...
+    def _points(self, blocks: Blocks, precision: float) -> WeightedPoints: ...
 
 
 @dataclass(frozen=True)
@@ -112,18 +110,7 @@ class Lattice(Rounding):
     def finish(self, summary: Summary) -> Blocks:
         cells = expect_kind(summary, Cells)
         require_room_for_cells(len(cells.weights), len(self.mesh.step))
-        spare, keys = without_spare_bits(cells.keys, self.mesh)
-        depth, are_counts = len(used_levels(self.mesh, spare)), cells.are_counts
-
-        def block(part: slice) -> Block:
-            weights = cells.weights[part]
-            counts = weights.astype(np.int64) if are_counts else np.ones(len(weights), np.int64)
-            code = write_tree(keys[:, part].copy(), counts, depth, len(counts) * (depth + 32))
-            assert code is not None
-            listed = None if are_counts else weights
-            return Block(spare, depth, len(counts), int(counts.sum()), 1.0, code, listed)
-
-        blocks = Blocks(tuple(parallel_map(block, slices(len(cells.weights), _BLOCK_CELLS))))
+        blocks = Blocks(coded(cells, self.mesh))
         room = self.shares.bytes_for(cells.rows) if self.shares else np.inf
         if blocks.payload_bytes > room:
             return Blocks((), blocks.payload_bytes / room)
@@ -132,22 +119,13 @@ class Lattice(Rounding):
     def cannot_be_bettered(self, blocks: Blocks) -> bool:
         return bool(blocks.parts)
 
-    def weighted_points(self, summary: Summary, given: PlanInput) -> ScatteredPoints:
-        points, weights = self.points(expect_kind(summary, Blocks))
-        return ScatteredPoints(points, weights, given.bandwidth, given.precision)
-
     def describe(self, summary: Summary) -> MethodReport:
         cells = sum(part.cells for part in expect_kind(summary, Blocks).parts)
         step = np.divide(self.mesh.step, self.mesh.bandwidth).max()
         return MethodReport("lattice", f"{cells:,} cells of {step:.2g} bandwidths", holds_rows=True)
 
-    def _placed(self, parts: tuple[Block, ...], weights: Floats) -> tuple[Floats, Floats]:
-        """Merge equal cells, so that the result does not depend on how the rows were split."""
-        keys = np.concatenate([part.whole_keys(self.mesh) for part in parts], axis=1)
-        if len(parts) > 1:
-            cells = Cells.gather(keys, weights, 0, runs=True)
-            keys, weights = cells.keys, cells.weights
-        return self.mesh.points(keys, np.arange(self.mesh.depth)), weights
+    def _points(self, blocks: Blocks, precision: float) -> LatticeCells:
+        return LatticeCells.merged(self.mesh, blocks.parts, self.smoothing(blocks), precision)
 
 
 @dataclass(frozen=True)
@@ -189,14 +167,6 @@ class Thinned(Rounding):
     def cannot_be_bettered(self, blocks: Blocks) -> bool:
         return all(part.unit == 1 and not self._sides(part).any() for part in blocks.parts)
 
-    def weighted_points(self, summary: Summary, given: PlanInput) -> ScatteredPoints:
-        blocks = expect_kind(summary, Blocks)
-        points, weights = self.points(blocks)
-        # Evaluating need be no more exact than the rounding.
-        side = min(1, *(self._sides(part).max() for part in blocks.parts))
-        precision = max(1e-4 * side, given.precision)
-        return ScatteredPoints(points, weights, self.smoothing(blocks), precision)
-
     def smoothing(self, blocks: Blocks) -> Floats:
         sides = np.array([self._sides(part) for part in blocks.parts])
         masses = [part.count * part.unit for part in blocks.parts]
@@ -213,8 +183,12 @@ class Thinned(Rounding):
             text += f", for a sample of {drawn:,} rows"
         return MethodReport("lattice", text, holds_rows=True)
 
-    def _placed(self, parts: tuple[Block, ...], weights: Floats) -> tuple[Floats, Floats]:
-        return np.concatenate([part.points(self.mesh) for part in parts]), weights
+    def _points(self, blocks: Blocks, precision: float) -> CodedCells:
+        # Evaluating need be no more exact than the rounding.
+        side = min(1, *(self._sides(part).max() for part in blocks.parts))
+        precision = max(1e-4 * side, precision)
+        weight = sum(float(part.content[1].sum()) for part in blocks.parts)
+        return CodedCells(self.mesh, blocks.parts, weight, self.smoothing(blocks), precision)
 
     def _sides(self, part: Block) -> Floats:
         return part.extents(self.mesh) / self.mesh.bandwidth

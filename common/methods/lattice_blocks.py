@@ -8,9 +8,12 @@ import numpy as np
 from dkde.common import limits
 from dkde.common.arrays import Floats, Integers
 from dkde.common.errors import expect
-from dkde.common.methods.entropy_coding import Code, read_tree, words_for
-from dkde.common.methods.lattice_cells import Mesh, key_places, move_bits
-from dkde.common.threads import parallel_map
+from dkde.common.methods.entropy_coding import Code, read_tree, words_for, write_tree
+from dkde.common.methods.lattice_cells import Cells, Mesh, key_places, move_bits
+from dkde.common.threads import parallel_map, slices
+
+# A block is written, and read, on one core.
+_BLOCK_CELLS = 2**16
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,22 @@ class Block:
         places = key_places(used_levels(mesh, self.spare)[: self.depth])
         taken = key_places(np.arange(self.depth))
         return move_bits(self.content[0], taken, places, words_for(mesh.depth))
+
+
+def coded(cells: Cells, mesh: Mesh) -> tuple[Block, ...]:
+    """The cells, with every level of the mesh that they use."""
+    spare, keys = without_spare_bits(cells.keys, mesh)
+    depth, are_counts = len(used_levels(mesh, spare)), cells.are_counts
+
+    def block(part: slice) -> Block:
+        weights = cells.weights[part]
+        counts = weights.astype(np.int64) if are_counts else np.ones(len(weights), np.int64)
+        code = write_tree(keys[:, part].copy(), counts, depth, len(counts) * (depth + 32))
+        assert code is not None
+        listed = None if are_counts else weights
+        return Block(spare, depth, len(counts), int(counts.sum()), 1.0, code, listed)
+
+    return tuple(parallel_map(block, slices(len(cells.weights), _BLOCK_CELLS)))
 
 
 def check_blocks(blocks: tuple[Block, ...], mesh: Mesh) -> None:

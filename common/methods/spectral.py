@@ -23,7 +23,7 @@ from dkde.common.methods.method import (
     tolerance_not_held,
 )
 from dkde.common.methods.spectral_coding import SMOOTHING, Spectrum, WeightTable, compress
-from dkde.common.models.weighted_points import GridPoints, WeightedPoints
+from dkde.common.models.weighted_points import GridPoints, ScatteredPoints, WeightedPoints
 from dkde.common.summaries.bins import Bins
 from dkde.common.summaries.grid import Grid
 from dkde.common.summaries.spreading import CUBIC, spread
@@ -238,7 +238,9 @@ class Spectral(Method):
 
     def _table_of_blocks(self, blocks: Blocks) -> WeightTable:
         assert self.rival is not None
-        bins = spread(Rows(*self.rival.points(blocks)), self.grid, CUBIC)
+        cells = self.rival.points(blocks, FINEST_PRECISION).unpacked()
+        assert isinstance(cells, ScatteredPoints)
+        bins = spread(Rows(cells.points, cells.weights), self.grid, CUBIC)
         return self._table(bins, self.rival.smoothing(blocks))
 
 

@@ -9,7 +9,7 @@ from dkde.common.inference.counts import MOST_COLUMNS, RowCounts, require_fine_c
 from dkde.common.inference.noisy import noisy_counts
 from dkde.common.models.fitted import FittedModel
 from dkde.common.models.metadata import ClassInfo
-from dkde.common.models.weighted_points import GridPoints, ScatteredPoints
+from dkde.common.models.weighted_points import GridPoints, OnGrid
 
 # Shares are taken of the total, which must be this many deviations of its noise.
 _CLEAR_OF_NOISE = 4.0
@@ -42,7 +42,7 @@ def pooled_counts(fitted: FittedModel, labels: Sequence[str], columns: Sequence[
     """The counts of some classes together. Those of a private model carry noise."""
     if fitted.metadata.options.epsilon is None:
         counts = RowCounts.pooled([counts_of(fitted, label, columns) for label in labels])
-        if not fitted.counts and isinstance(fitted.points[labels[0]], GridPoints):
+        if not fitted.counts and isinstance(fitted.points[labels[0]], OnGrid):
             # A grid spreads a row beyond its own cell, so a crowded one misplaces many.
             for position, column in enumerate(columns):
                 require_fine_cells(counts.marginal([position]), fitted.metadata.axes[column])
@@ -61,7 +61,7 @@ def pooled_counts(fitted: FittedModel, labels: Sequence[str], columns: Sequence[
 
 def _from_points(fitted: FittedModel, info: ClassInfo, columns: list[int]) -> RowCounts:
     """Under a number or a named rule, the points are the rows, rounded or spread over a grid."""
-    metadata, points = fitted.metadata, fitted.points[info.label]
+    metadata, points = fitted.metadata, fitted.points[info.label].unpacked()
     method = metadata.report.method
     if "spectral" in method or (metadata.options.budget and method != "sample"):
         raise OptionError(
@@ -75,7 +75,6 @@ def _from_points(fitted: FittedModel, info: ClassInfo, columns: list[int]) -> Ro
         places, weights = points.grid.locate(points.bins.ids), points.bins.weights
         sides = np.array(points.grid.cell)
     else:
-        assert isinstance(points, ScatteredPoints)
         places = points.points
         weights = points.weights
         sides = np.zeros(len(info.bandwidth))

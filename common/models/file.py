@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from dkde.common.models.fitted import FittedModel
 
 SUFFIX = ".dkde"
-FORMAT_VERSION = 1
+# Format 2 adds packed points. A model without any is written in format 1, which 0.1.0 opens.
+FORMAT_VERSION = 2
 
 # As in PNG, the first bytes show a transfer in text mode.
 _MAGIC = b"\x89DKDE\r\n\x1a"
@@ -31,13 +32,16 @@ _BLOCK_BYTES = 2**20
 
 def dumps(fitted: "FittedModel") -> bytes:
     """The contents of a model's file."""
+    limits.require("bytes of model", fitted.plain_bytes, limits.MESSAGE_BYTES)
+    fitted = fitted.stored()
+    version = 1 if all(each.is_plain for each in fitted.points.values()) else FORMAT_VERSION
     with memory.reserved(_COPIES * memory.held_by(fitted.points), "store the model"):
         metadata, body = wire.encode(fitted.metadata), wire.to_message(fitted)
         body.ClearField("metadata")
         points = body.SerializeToString(deterministic=True)
         limits.require("bytes of model", len(metadata) + len(points), limits.MESSAGE_BYTES)
         sections = (len(metadata), zlib.crc32(metadata), len(points), zlib.crc32(points))
-        return b"".join((_HEADER.pack(_MAGIC, FORMAT_VERSION, *sections), metadata, points))
+        return b"".join((_HEADER.pack(_MAGIC, version, *sections), metadata, points))
 
 
 def loads(content: bytes, source: str) -> "FittedModel":
@@ -50,7 +54,9 @@ def loads(content: bytes, source: str) -> "FittedModel":
         metadata = _verified(sections[:metadata_size], metadata_sum)
         body = wire.parse(FittedModel, _verified(sections[metadata_size:], checksum))
         body.metadata.CopyFrom(wire.parse(ModelMetadata, metadata))
-        return wire.from_message(FittedModel, body)
+        fitted = wire.from_message(FittedModel, body)
+        limits.require("bytes of model", fitted.plain_bytes, limits.MESSAGE_BYTES)
+        return fitted
     except Error as error:
         raise FormatError(f"cannot open {source}: {error}") from None
 

@@ -1,7 +1,7 @@
 """The result of a fit: its metadata, and weighted points for each class."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,8 +15,12 @@ from dkde.common.inference.stored import StoredCounts
 from dkde.common.models.classes import Classes
 from dkde.common.models.coordinates import on_axes, on_scales
 from dkde.common.models.metadata import ClassInfo, ModelMetadata
+from dkde.common.models.report import BYTES_PER_VALUE
 from dkde.common.models.weighted_points import WeightedPoints
 from dkde.common.privacy.bumps import NoisySums
+
+# A model is packed if it takes more than this share of its rows' size, or of that of so many rows.
+_PLAIN_SHARE, _FEWEST_ROWS = 0.4, 100_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,24 @@ class FittedModel:
                 and shapes == {(len(self.metadata.columns),)},
                 "its parts do not agree",
             )
+
+    @property
+    def plain_bytes(self) -> int:
+        """The size of all the points when they are unpacked."""
+        return sum(each.plain_bytes for each in self.points.values())
+
+    def stored(self) -> "FittedModel":
+        """The model as its file holds it: packed if it is large, and otherwise in plain arrays."""
+        metadata, points = self.metadata, {}
+        values = max(metadata.report.rows, _FEWEST_ROWS) * len(metadata.columns)
+        is_large = self.plain_bytes > _PLAIN_SHARE * BYTES_PER_VALUE * values
+        kernel = kernel_named(metadata.options.kernel)
+        for key, own in self.points.items():
+            with memory.reserved(
+                own.packing_bytes if is_large else own.opening_bytes, "store the model"
+            ):
+                points[key] = own.packed(kernel) if is_large else own.unpacked()
+        return replace(self, points=points)
 
     def density(self, label: str | None = None) -> Density:
         """One class's density, or else the mixture of all."""

@@ -142,7 +142,9 @@ class Detector:
         parts, total = [], sum(each.weight for each in self._classes)
         for info in self._classes:
             own = {
-                key: self._fitted.points[key] for key in info.parts if key in self._fitted.points
+                key: self._fitted.points[key].unpacked()
+                for key in info.parts
+                if key in self._fitted.points
             }
             weight = sum(points.total_weight for points in own.values())
             for key, points in own.items():

@@ -13,7 +13,7 @@ from dkde.common.arrays import Floats
 from dkde.common.density.density import Density
 from dkde.common.density.kernels import GAUSSIAN
 from dkde.common.models.coordinates import on_scales
-from dkde.common.models.weighted_points import GridPoints, ScatteredPoints, WeightedPoints
+from dkde.common.models.weighted_points import GridPoints, ScatteredPoints
 from dkde.common.placement import Placement, Shrinkage
 
 # Rows that were shrunk by a smaller factor cannot be told apart on a grid.
@@ -46,7 +46,7 @@ class Part:
     def of(
         cls,
         stratum: int,
-        points: WeightedPoints,
+        points: ScatteredPoints | GridPoints,
         placement: Placement,
         axes: Sequence[int],
         row_weight: float,
@@ -60,7 +60,6 @@ class Part:
             radius = _ROW_CELLS * math.sqrt(len(axes)) * cells.max()
             blur = max(np.mean((placement.bandwidth / points.bandwidth) ** 2) - 1, 0)
         else:
-            assert isinstance(points, ScatteredPoints)
             # In one order, however the rows were divided among sites.
             places, codes = np.unique(points.points, axis=0, return_inverse=True)
             weights, blur = np.bincount(codes.ravel(), points.weights).astype(np.float64), 0

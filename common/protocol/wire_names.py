@@ -20,9 +20,11 @@ WIRE_NAMES = {
     "Status": "protocol.status:Status",
     "StatusRequest": "models.requests:StatusRequest",
     # Model files
+    "CodedCells": "methods.lattice_points:CodedCells",
     "FittedModel": "models.fitted:FittedModel",
     "GridSupport": "models.weighted_points:GridPoints",
     "ModelMetadata": "models.metadata:ModelMetadata",
+    "PackedGrid": "models.weighted_points:PackedGrid",
     "PointSupport": "models.weighted_points:ScatteredPoints",
     # The scales and fringes of axes
     "AsinhScale": "scales:Asinh",

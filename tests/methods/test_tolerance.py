@@ -79,7 +79,7 @@ def test_any_split_gives_the_same_lattice(weighted, monkeypatch):
         rows["w"], options["weights"] = rng.lognormal(0, 3, len(rows)), "w"
     points, weights = weighted_points(dkde.fit(rows, **options))
     monkeypatch.setattr(memory, "BATCH_VALUES", 1000)
-    monkeypatch.setattr("dkde.common.methods.lattice._BLOCK_CELLS", 100)
+    monkeypatch.setattr("dkde.common.methods.lattice_blocks._BLOCK_CELLS", 100)
     for cuts in ([700], [1, 2, 1500]):
         shards = [rows.iloc[part] for part in np.split(np.arange(len(rows)), cuts)]
         found = weighted_points(dkde.fit(shards[::-1], **options))

@@ -57,7 +57,7 @@ def test_files_of_format_1_open():
         (lambda content: content + b"\n", "damaged"),
         (lambda content: content[:50] + bytes([content[50] ^ 1]) + content[51:], "checksum"),
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "checksum"),
-        (lambda content: content[:8] + struct.pack("<I", 2) + content[12:], "newer dkde"),
+        (lambda content: content[:8] + struct.pack("<I", 3) + content[12:], "newer dkde"),
         (lambda content: b"age,chol\n50,200\n", "not a dkde model"),
     ],
 )
