@@ -24,6 +24,9 @@ from dkde.site_node.ledger_file import (
     write_witness,
 )
 
+# No fit spends less ε than this, and the ρ of much less cannot be computed.
+_LEAST_COSTED = 0.001
+
 
 def spending(state: Path) -> dict[str | None, Decimal]:
     """The ε that each analyst has spent, by the ledger in `state`. Lost debits are under None."""
@@ -63,14 +66,16 @@ def settling(state: Path, spent: float, delta: float = DEFAULT_DELTA) -> Iterato
     path = state.absolute() / LEDGER_FILE
     with transaction(path, "rwc") as database:
         prepare(database, new=True)
-        total, recorded = Decimal(str(spent)), total_spent(checked_debits(database))
-        if total < (least := max(recorded, read_witness(path) or 0)):
-            raise OptionError(f"{state} shows that at least ε = {least} has been spent")
-        yield total - recorded
-        if lost := total - recorded:
+        recorded = total_spent(checked_debits(database))
+        least = max(recorded, read_witness(path) or Decimal(0))
+        if spent < float(least):
+            raise OptionError(f"{state} shows that at least ε = {float(least)} has been spent")
+        # A sum of thirds has more digits than the float that the site logged.
+        lost = (least if spent == float(least) else Decimal(str(spent))) - recorded
+        yield lost
+        if lost:
             # One large debit costs more ρ than the small ones for which it stands.
-            add_debit(
-                database, (LOST, str(lost), rho_for(float(lost), delta), "", now(), "", 1), b""
-            )
+            rho = rho_for(max(float(lost), _LEAST_COSTED), delta)
+            add_debit(database, (LOST, str(lost), rho, "", now(), "", 1), b"")
             seal(database)
         write_witness(path, checked_debits(database))

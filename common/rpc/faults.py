@@ -64,7 +64,9 @@ def error_in_status(failed: grpc.RpcError) -> Error | None:
         case grpc.StatusCode.INTERNAL if "deserializing" in details:
             return errors.FormatError("a message is malformed")
         case grpc.StatusCode.UNIMPLEMENTED:
-            return errors.RefusedError("another kind of server listens at that address")
+            return errors.RefusedError(
+                "another kind of server listens at that address, or a dkde that is too old for this"
+            )
     return None
 
 

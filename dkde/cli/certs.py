@@ -1,10 +1,12 @@
 """`dkde certs`: the authority of a federation, and what it issues."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from dkde.cli.connection import Command
 from dkde.cli.display import note, print_table
 from dkde.common.errors import OptionError
 from dkde.common.rpc.identity import AUTHORITY_FILE, CERTIFICATE_FILE, COORDINATOR, ROLES, Identity
@@ -25,6 +27,18 @@ _days = click.option(
     "--days", type=_DAYS, default=365, show_default=True, help="How long it lasts."
 )
 _out = click.option("--out", metavar="DIR", type=_PATH, required=True, help="The folder for --tls.")
+
+
+def _folders(purpose: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--tls",
+        "folders",
+        metavar="DIR",
+        type=_PATH,
+        multiple=True,
+        required=True,
+        help=f"The folder of a server or client that is to {purpose}.",
+    )
 
 
 @click.group()
@@ -101,15 +115,7 @@ def renew(folder: Path, ca: Path, hosts: tuple[str, ...], days: int) -> None:
 
 @certs.command()
 @click.argument("certificate", type=_PATH)
-@click.option(
-    "--tls",
-    "folders",
-    metavar="DIR",
-    type=_PATH,
-    multiple=True,
-    required=True,
-    help="The folder of a server or client that is to refuse it.",
-)
+@_folders("refuse it")
 def revoke(certificate: Path, folders: tuple[Path, ...]) -> None:
     """Shut out CERTIFICATE, a file or a folder, and its renewals. No restart is needed."""
     from dkde.common.rpc import authority
@@ -122,15 +128,7 @@ def revoke(certificate: Path, folders: tuple[Path, ...]) -> None:
 
 @certs.command()
 @click.argument("authorities", type=_PATH, nargs=-1, required=True)
-@click.option(
-    "--tls",
-    "folders",
-    metavar="DIR",
-    type=_PATH,
-    multiple=True,
-    required=True,
-    help="The folder of a server or client that is to trust them.",
-)
+@_folders("trust them")
 def trust(authorities: tuple[Path, ...], folders: tuple[Path, ...]) -> None:
     """Trust these AUTHORITIES and no other. Each is a ca.pem, or a folder that holds one."""
     from dkde.common.rpc import authority

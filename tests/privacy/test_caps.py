@@ -133,6 +133,15 @@ def test_a_backup_that_lacks_nothing_keeps_its_roster_key(state):
     assert (backup / KEY_FILE).read_bytes() == (state / KEY_FILE).read_bytes()
 
 
+def test_the_logged_total_settles_a_sum_of_thirds(state):
+    ledger = Ledger.open(state, 50)
+    ledger.buy(b"small", 0.01 / 3, "ada", b"answer")
+    ledger.buy(b"large", 20 / 3, "ada", b"answer")
+    logged = float((state / WITNESS_FILE).read_text())
+    assert "lacked ε = 0," in command("ledger", "settle", state, "--spent", logged).stderr
+    assert command("ledger", "settle", state, "--spent", logged + 1e-12).exit_code == 0
+
+
 def test_a_crash_before_the_witness_is_written_needs_no_operator(state):
     (state / WITNESS_FILE).write_text("0.1\n")
     assert Ledger.open(state, 1).epsilon_left() == 0.7
