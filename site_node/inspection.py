@@ -109,9 +109,6 @@ class Inspection:
     def _read(self, names: Sequence[str], use: Use) -> Iterator[RawRows]:
         return self._shard.raw_rows(dict.fromkeys(names, use), self._lenient)
 
-    def _readings(self, name: str, column: Text) -> Sequence[tuple[Content, float, int]]:
-        return self._reader._readings(self._reader._in_order(name, column))
-
     def _count(self, names: Sequence[str]) -> list[ColumnContents]:
         reading = self._shard.reading
         columns = [ColumnContents(name, reading.of(name)[0] if reading else None) for name in names]
@@ -134,10 +131,9 @@ class Inspection:
             rows -= present
         if isinstance(column, Text):
             counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.cells))
-            readings = self._readings(contents.name, column)
-            for cell, (content, value, _), count in zip(
-                column.cells, readings, counts.tolist(), strict=True
-            ):
+            readings = self._reader.readings(contents.name, column)
+            for code, (content, value, _) in enumerate(readings):
+                cell, count = column.cells[code], int(counts[code])
                 if content is not None:
                     tally = contents.invalid if math.isnan(value) else contents.readable
                     tally[content] += count
@@ -155,9 +151,10 @@ class Inspection:
             for row in np.flatnonzero(~np.isnan(typed.numbers())).tolist():
                 yield row, str(typed.values[row]), mixture(holds, typed.content)
         if isinstance(column, Text):
+            readings = self._reader.readings(contents.name, column)
             faults = {
                 code: self._shard.conventions.fault(column.cells[code], column.mark, holds)
-                for code, (content, value, _) in enumerate(self._readings(contents.name, column))
+                for code, (content, value, _) in enumerate(readings)
                 if content is not None and (family(content) != holds or math.isnan(value))
             }
             for row in np.flatnonzero(np.isin(column.codes, list(faults))).tolist():

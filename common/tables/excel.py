@@ -20,10 +20,11 @@ from dkde.common.durations import clock_text
 from dkde.common.errors import DataError
 from dkde.common.extras import import_extra
 from dkde.common.tables.arrow import from_arrow
+from dkde.common.tables.column import Column
 from dkde.common.tables.parts import choose
 from dkde.common.tables.reader import RawRows
-from dkde.common.tables.spelling import spell_float
-from dkde.common.tables.table import File, Scan, TableFile
+from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
+from dkde.common.tables.table import File, Scan, TableFile, Use
 
 fastexcel = import_extra("fastexcel", "excel", "reading an Excel workbook")
 
@@ -54,7 +55,7 @@ class ExcelTable(TableFile):
         for start in range(0, len(below), scan.batch_rows):
             rows = below[start : start + scan.batch_rows]
             columns = {
-                name: from_arrow(name, sheet.cells(position, rows, scan.lenient or use == "text"))
+                name: sheet.column(position, rows, use, scan.lenient)
                 for name, (position, use) in scan.columns.items()
             }
             yield RawRows(columns, rows, lambda row: f"{sheet.place}, row {row + 1}")
@@ -85,14 +86,14 @@ class _Sheet:
         filled = np.any([_present(column) for column in self.texts.columns], axis=0)
         return np.flatnonzero(filled[header + 1 :]) + header + 1
 
-    def cells(self, position: int, rows: Integers, as_text: bool) -> pa.Array:
+    def column(self, position: int, rows: Integers, use: Use, lenient: bool) -> Column:
         """Part of a column: as floats if all its cells are numbers, and otherwise as text."""
         views = (self.texts, self.floats, self.booleans, self.durations)
         texts, floats, booleans, durations = (view[position].take(rows) for view in views)
-        if not as_text and booleans.null_count == texts.null_count:
-            return floats
+        if not needs_text(use, lenient) and booleans.null_count == texts.null_count:
+            return from_arrow("", floats)
         readings = (each.to_pylist() for each in (texts, floats, booleans, durations.cast("int64")))
-        return pa.array(list(map(_spell, *readings)), pa.large_string())
+        return spelled_column(list(map(_spell, *readings)), use, lenient)
 
     def ends_with_totals(self, rows: Integers) -> bool:
         """Whether the last row alone is labelled as one. Sum, also a surname, must add up too."""

@@ -127,9 +127,6 @@ class _Snapshot(Source):
     def close(self) -> None:
         self.transaction.close()
 
-    def split(self) -> list[Source]:
-        return [self.database]
-
 
 class PostgresTable(TableFile):
     """The rows of a table or a query. Opening it reads only the columns' names and types."""

@@ -3,6 +3,25 @@
 A column of such cells is read as text, so that no cell decides how another is read.
 """
 
+import pyarrow as pa
+
+from dkde.common.tables.arrow import text_from_arrow
+from dkde.common.tables.column import Column
+from dkde.common.tables.plain import values_from_text
+from dkde.common.tables.table import Use
+
+
+def needs_text(use: Use, lenient: bool) -> bool:
+    """Whether to spell even a column of nothing but numbers."""
+    return lenient or use == "text"
+
+
+def spelled_column(cells: list[str | None], use: Use, lenient: bool) -> Column:
+    """The column of these cells, in which None is a missing value."""
+    if use == "values" and not lenient:
+        return values_from_text(pa.array(cells, pa.string()), ".")
+    return text_from_arrow(pa.array(cells, pa.large_string()))
+
 
 def spell_float(number: float) -> str:
     """The number's exact text, in which the point cannot be taken to mark thousands."""

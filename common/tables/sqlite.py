@@ -5,27 +5,30 @@ type from its first rows. Columns are selected by position, so no name in a requ
 """
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
 
-import pyarrow as pa
+import numpy as np
 
 from dkde.common.errors import DataError
-from dkde.common.tables.arrow import from_arrow
+from dkde.common.tables.column import Column, Typed
 from dkde.common.tables.parts import choose, is_query, subquery
 from dkde.common.tables.reader import RawRows
 from dkde.common.tables.source import Source, Table
-from dkde.common.tables.spelling import spell_float
-from dkde.common.tables.table import Scan, TableFile
+from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
+from dkde.common.tables.table import Scan, TableFile, Use
 
 Cell = int | float | str | bytes | None
 
 # Cells arrive as Python objects, which are ten times the size of a batch's floats.
 _BATCH_ROWS = 2**16
 _WAIT_FOR_WRITER_SECONDS = 20
+# Enough of a blob to tell identifiers apart.
+_BLOB_BYTES = 64
 _TABLES = """
 SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'
 ORDER BY name
@@ -45,27 +48,24 @@ class Sqlite(Source):
     def snapshot(self) -> Source:
         table = SqliteTable(self.path, self.part)
         table.freeze()
-        return _Snapshot(self, table)
+        return _Snapshot(str(self.path), table)
 
 
 @dataclass(frozen=True)
 class _Snapshot(Source):
-    database: Sqlite
+    place: str
     table: "SqliteTable"
 
     must_close = True
 
     def tables(self, header_line: int | None) -> list[Table]:
-        return [Table(str(self.database.path), self.table)]
+        return [Table(self.place, self.table)]
 
     def snapshot(self) -> Source:
         return self
 
     def close(self) -> None:
         self.table.close()
-
-    def split(self) -> list[Source]:
-        return [self.database]
 
 
 class SqliteTable(TableFile):
@@ -82,13 +82,14 @@ class SqliteTable(TableFile):
                 check_same_thread=False,
                 cached_statements=0,  # threads would share them
             )
+            self.close = weakref.finalize(self, self._connection.close)
             self._connection.text_factory = lambda stored: stored.decode(errors="replace")
             self._relation = self._find(part)
             header = self._connection.execute(f"SELECT * FROM {self._relation} LIMIT 0")
             self.names = [column[0] for column in header.description]
 
     def freeze(self) -> None:
-        """Keep giving the present rows, without making a writer wait."""
+        """Keep giving the present rows until `close`, without making a writer wait."""
         with self._errors():
             if self._connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
                 self._connection.execute("BEGIN")
@@ -97,10 +98,6 @@ class SqliteTable(TableFile):
                 # In the other modes an open transaction would lock writers out.
                 self._connection.execute(f"CREATE TEMP TABLE frozen AS {self._select('*')}")
                 self._relation = "temp.frozen"
-
-    def close(self) -> None:
-        """End the transaction, or delete the copy, that `freeze` made."""
-        self._connection.close()
 
     def count_rows(self, skip_empty: bool) -> int:
         with self._errors():
@@ -112,10 +109,10 @@ class SqliteTable(TableFile):
         with self._errors():
             cursor = self._connection.execute(self._select(selected or "NULL"))
             while rows := cursor.fetchmany(min(scan.batch_rows, _BATCH_ROWS)):
-                columns = {}
-                for number, (name, (_, use)) in enumerate(scan.columns.items()):
-                    cells = [row[number] for row in rows]
-                    columns[name] = from_arrow(name, _array(cells, scan.lenient or use == "text"))
+                columns = {
+                    name: _column([row[number] for row in rows], use, scan.lenient)
+                    for number, (name, (_, use)) in enumerate(scan.columns.items())
+                }
                 yield RawRows(columns, range(start, start + len(rows)), self._place)
                 start += len(rows)
 
@@ -146,15 +143,15 @@ class SqliteTable(TableFile):
             ) from None
 
 
-def _array(cells: Sequence[Cell], as_text: bool) -> pa.Array:
-    if as_text or not set(map(type, cells)) <= {int, float, NoneType}:
-        return pa.array(map(_spell, cells), pa.large_string(), size=len(cells))
-    return pa.array([None if cell is None else float(cell) for cell in cells], pa.float64())
+def _column(cells: list[Cell], use: Use, lenient: bool) -> Column:
+    if needs_text(use, lenient) or not set(map(type, cells)) <= {int, float, NoneType}:
+        return spelled_column(list(map(_spell, cells)), use, lenient)
+    return Typed(np.array(cells, np.float64))
 
 
 def _spell(cell: Cell) -> str | None:
     if isinstance(cell, float):
         return spell_float(cell)
     if isinstance(cell, bytes):
-        return f"x'{cell.hex()}'"
+        return f"x'{cell[:_BLOB_BYTES].hex()}'"
     return None if cell is None else str(cell)

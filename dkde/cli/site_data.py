@@ -48,11 +48,14 @@ class SiteData:
 
     def served(self, files: "FileShard") -> "ServedColumns":
         """The columns of `files` that may be used."""
+        from dkde.common.tables.file_source import Files
         from dkde.site_node.dask_shard import DaskShard
         from dkde.site_node.policy import ServedColumns
 
         if bool(listed(self.columns)) == self.all_columns:
             raise OptionError("say what may be used with either --columns A,B or --all-columns")
+        if self.dask and not isinstance(files.source, Files):
+            raise OptionError("--dask shares out files, so it cannot read a database")
         shard = DaskShard(files, self.dask) if self.dask else files
         return ServedColumns(shard, None if self.all_columns else tuple(listed(self.columns)))
 
