@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from dkde.common.errors import DataError
+from dkde.common.errors import DataError, UnreachableError
 from dkde.common.extras import import_extra
 from dkde.common.tables.arrow import from_arrow
 from dkde.common.tables.parts import choose, is_query, subquery
@@ -19,9 +19,11 @@ from dkde.common.tables.source import Source, Table
 from dkde.common.tables.table import Scan, TableFile, Use
 
 if TYPE_CHECKING:
-    from adbc_driver_manager.dbapi import Cursor
+    from adbc_driver_manager.dbapi import Connection, Cursor
 
 dbapi = import_extra("adbc_driver_postgresql.dbapi", "postgresql", "reading from PostgreSQL")
+# What the driver raises, and what Arrow makes of its errors in a stream.
+_FAILURES = (dbapi.Error, pa.ArrowException, OSError)
 
 # With these, a server that has vanished is noticed within a minute. The URL's own settings win.
 _CONNECTION_DEFAULTS = (
@@ -79,30 +81,41 @@ class Postgres(Source):
 
     @contextmanager
     def transaction(self) -> Iterator["Cursor"]:
-        """A cursor in a read-only transaction, on a new connection."""
-        address, _, settings = self.url.partition("?")
-        try:
-            connection = dbapi.connect(
-                f"{address}?{_CONNECTION_DEFAULTS}&{settings}", autocommit=True
-            )
-        except dbapi.Error as error:
-            raise DataError("cannot connect to the database", self._detail(error)) from None
-        try:
+        """A cursor in a read-only transaction, on a new connection.
+
+        A failure that a row could have caused is a `DataError`, and any other `UnreachableError`.
+        """
+        with self._connection() as connection:
             cursor = connection.cursor()
             cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             if self.snapshot_id:
                 cursor.execute(f"SET TRANSACTION SNAPSHOT '{self.snapshot_id}'")
             _rows(cursor, _SETTINGS)
-            yield cursor
-        except (dbapi.Error, pa.ArrowException, OSError) as error:
-            raise DataError(
-                "the connection to the database was lost, or its query failed", self._detail(error)
-            ) from None
+            try:
+                yield cursor
+            except _FAILURES as error:
+                # This fails in turn if the connection was at fault.
+                cursor.execute("ROLLBACK")
+                raise DataError("the database's query failed", self._detail(error)) from None
+
+    @contextmanager
+    def _connection(self) -> Iterator["Connection"]:
+        address, _, settings = self.url.partition("?")
+        try:
+            url = f"{address}?{_CONNECTION_DEFAULTS}&{settings}"
+            connection = dbapi.connect(url, autocommit=True)
+        except dbapi.Error as error:
+            raise UnreachableError("cannot connect to the database", self._detail(error)) from None
+        try:
+            yield connection
+        except _FAILURES as error:
+            detail = self._detail(error.__context__ or error)
+            raise UnreachableError("the connection to the database was lost", detail) from None
         finally:
             with suppress(dbapi.Error):
                 connection.close()
 
-    def _detail(self, error: Exception) -> str:
+    def _detail(self, error: BaseException) -> str:
         """The server's words, which may quote a cell."""
         return f"{self.url}: {' '.join(str(error).partition('Query was:')[0].split())}"
 

@@ -112,8 +112,9 @@ def test_a_query_cannot_write(database, query):
 
 
 def test_the_servers_words_stay_at_the_site(database):
+    query = "SELECT (CASE WHEN i < 9999 THEN '' ELSE 'très' END || i)::int AS x"
     with pytest.raises(dkde.DataError) as raised:
-        values(f'{database.url}#SELECT mood::text::int AS x FROM "All Types"', "x")
+        values(f"{database.url}#{query} FROM generate_series(1, 9999) AS i", "x")
     assert "très" in raised.value.detail
     assert "très" not in str(raised.value)
 
@@ -139,7 +140,7 @@ def test_a_snapshot_keeps_its_rows_and_blocks_no_one(database):
 def test_a_connection_that_is_lost_part_way_is_no_short_table(database):
     query = """SELECT i AS x, CASE WHEN i = 50000 THEN pg_terminate_backend(pg_backend_pid()) END
                FROM generate_series(1, 100000) AS i"""
-    with pytest.raises(dkde.DataError, match="connection to the database was lost"):
+    with pytest.raises(dkde.UnreachableError, match="connection to the database was lost"):
         values(f"{database.url}#{query}", "x")
 
 
@@ -147,7 +148,7 @@ def test_a_wrong_password_or_table_is_named_but_not_shown(database, monkeypatch)
     with pytest.raises(dkde.DataError, match=r"no table has the name.*'All Types'"):
         dkde.fit(f"{database.url}#absent", "x")
     monkeypatch.setenv("PGPASSWORD", "wrong-horse")
-    with pytest.raises(dkde.DataError, match="password authentication failed") as raised:
+    with pytest.raises(dkde.UnreachableError, match="password authentication failed") as raised:
         dkde.fit(f"{database.url}#absent", "x")
     assert "horse" not in str(raised.value)
 
@@ -223,7 +224,9 @@ def test_a_fit_sees_one_snapshot_and_the_next_survives_a_lost_connection(databas
         federation = servers.federation(
             servers.site("east", create(database, "east"), wrap=meddler)
         )
-        with pytest.raises(dkde.DataError, match=r"east.*connection to the database was lost"):
+        with pytest.raises(
+            dkde.UnreachableError, match=r"east.*connection to the database was lost"
+        ):
             federation.fit("x", bandwidth="normal")
 
         meddler.script = "UPDATE east SET x = x + 1; INSERT INTO east VALUES (50, 50)"
