@@ -64,10 +64,9 @@ def spread(batch: Batch, selection: Selection, *, alone: bool = False) -> Batch:
             measured = edges[(sides == 0) & np.isfinite(edges)][:_SAMPLE]
             # Small files would otherwise all start at one place.
             start = zlib.crc32(measured.tobytes()) / 2**32
-            shares, decimals = (
-                (start + _GOLDEN * (1 + np.arange(len(rows)))) % 1,
-                _decimals(measured),
-            )
+            # With one step for all columns, their places would lie along lines.
+            step = _GOLDEN ** (1 / (1 + axis))
+            shares, decimals = (start + step * np.arange(1, len(rows) + 1)) % 1, _decimals(measured)
         values[rows, axis] = _places(edges[rows], sides[rows], widths, shares, decimals)
     return replace(batch, values=values)
 

@@ -1,4 +1,4 @@
-"""A shard from whatever a user has. Arrow and DuckDB are imported only for what needs them."""
+"""A shard from whatever a user has. Arrow is imported only for what needs it."""
 
 import os
 from collections.abc import Mapping

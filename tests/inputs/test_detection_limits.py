@@ -87,3 +87,8 @@ def test_what_cannot_be_kept_is_refused_without_advice_to_drop_it():
         dkde.fit({"x": [1, 2], "n": ["<5", "7"]}, counts="n")
     with pytest.raises(dkde.DataError, match="point 0 has no value"):
         dkde.fit({"x": [1, 2]}).pdf({"x": ["<5", "7"]})
+
+
+def test_the_places_of_two_columns_are_unrelated():
+    (batch,) = open_shard({"x": ["<5"] * 500, "y": ["<1"] * 500}).read(Selection(("x", "y")))
+    assert abs(np.corrcoef(batch.values.T)[0, 1]) < 0.05
