@@ -1,7 +1,8 @@
 """The coordinator's models, their owners and their earlier versions.
 
-The model `heart` is `heart.dkde`, and its third version, once replaced, `earlier/heart@3.dkde`.
-The owner and the version's number are in the file, so that one rename changes them all.
+The model `heart` is `models/heart.dkde`. Its third version, once replaced, is `heart@3.dkde` in the
+folder `earlier` beside `models`. The owner and the version's number are in the file, so that one
+rename changes them all.
 """
 
 import re
@@ -48,13 +49,13 @@ class Store:
     """A folder of models. Threads may share one. What reads a model also takes `NAME@VERSION`."""
 
     def __init__(self, folder: Path, open_models: OpenModels, keep: int = EARLIER_VERSIONS) -> None:
-        self._folder, self._earlier = make_folder(folder), make_folder(folder / "earlier")
+        self._folder, self._earlier = make_folder(folder), make_folder(folder.with_name("earlier"))
         self._open_models, self._keep = open_models, keep
         self._checked = CheckedFiles()
         self._claims: set[str] = set()
         self._claiming = threading.Lock()
         self._changing = threading.Lock()
-        for draft in folder.glob("**/.*.partial"):  # left by a crash
+        for draft in self._files(".*.partial"):  # left by a crash
             draft.unlink(missing_ok=True)
 
     @contextmanager
@@ -134,7 +135,7 @@ class Store:
 
     def scrub(self) -> None:
         """Read every file, and log the damaged ones. A disk can change a file and leave no sign."""
-        for path in self._folder.glob(f"**/*{file.SUFFIX}"):
+        for path in self._files(f"*{file.SUFFIX}"):
             try:
                 self._checked.check(path, path.stem)
             except Error as error:
@@ -154,6 +155,9 @@ class Store:
         finally:
             if stamp_of(path, name) == stamp:
                 self._delete(copy)
+
+    def _files(self, pattern: str) -> list[Path]:
+        return [*self._folder.glob(pattern), *self._earlier.glob(pattern)]
 
     def _list(self, names: Iterable[str]) -> Listing:
         records, problems = {}, {}

@@ -83,7 +83,7 @@ def test_only_the_owner_or_the_operator_changes_a_model(team):
     fit(team.operator, 3)
     assert dkde.load(team.models / "m.dkde").record.owner == "ada"
     team.operator.remove("m")
-    assert not list(team.models.rglob("*.dkde"))
+    assert not list(team.state.rglob("*.dkde"))
     record = fit(team.bob).record
     assert (record.owner, record.model_version) == ("bob", 1)
 
@@ -124,7 +124,7 @@ def test_earlier_versions_are_kept_up_to_the_limit(team):
 def test_a_refit_that_cannot_be_saved_changes_nothing(team, monkeypatch, failing):
     def write(path, content):
         if path.name == failing:
-            shutil.copytree(team.models, team.state / "crashed")
+            shutil.copytree(team.state, team.state.with_name("crashed"))
             raise errors.StorageError("the disk is full")
         write_atomically(path, content)
 
@@ -132,9 +132,9 @@ def test_a_refit_that_cannot_be_saved_changes_nothing(team, monkeypatch, failing
     with monkeypatch.context() as patch, pytest.raises(errors.StorageError):
         patch.setattr(store, "write_atomically", write)
         fit(team.ada, 2)
-    assert [path.name for path in team.models.rglob("*.dkde")] == ["m.dkde"]
+    assert [path.name for path in team.state.rglob("*.dkde")] == ["m.dkde"]
     # The files are put back as a crash at that moment would have left them.
-    shutil.copytree(team.state / "crashed", team.models, dirs_exist_ok=True)
+    shutil.copytree(team.state.with_name("crashed"), team.state, dirs_exist_ok=True)
     assert list(team.ada.versions("m")) == [1]
     fit(team.ada, 2)
     assert list(team.ada.versions("m")) == [1, 2]

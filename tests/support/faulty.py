@@ -28,11 +28,12 @@ def ask(node, request, cancellation, real=ReleaseRows.ask):
     return real(node, request, cancellation)
 
 
-def fsync(descriptor, real=os.fsync):
-    reach("saving")
-    real(descriptor)
+def replace(draft, path, real=Path.replace):
+    if Path(path).parent.name == "models":
+        reach("saving")
+    return real(draft, path)
 
 
 if __name__ == "__main__":
-    ReleaseRows.ask, os.fsync = ask, fsync
+    ReleaseRows.ask, Path.replace = ask, replace
     main()
