@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from dkde.common.errors import Error, UnreachableError
@@ -54,10 +55,13 @@ class DaskShard(StoredShard):
         self, function: Callable[[Shard, int], T], cancellation: Cancellation
     ) -> Iterator[T]:
         """Call `function` with each file and its number. Dask repeats the work of a lost worker."""
-        parts = self._files.parts()
+        parts = self.source.split()
         # A new client for each pass copes with a restarted scheduler. Closing it cancels its tasks.
         with self._connect() as client:
-            futures = client.map(function, parts, range(len(parts)), pure=False)[::-1]
+            # The list of all files is sent once, and not with each of them.
+            whole = client.submit(copy, self._files, pure=False)
+            task = partial(_call_on_part, function)
+            futures = client.map(task, parts, range(len(parts)), whole=whole, pure=False)[::-1]
             while futures:
                 yield self._result(client, futures.pop(), cancellation)
 
@@ -83,3 +87,9 @@ class DaskShard(StoredShard):
             except Exception as error:
                 raise Error("its Dask cluster failed; see the site's log", repr(error)) from None
         raise UnreachableError("its Dask cluster has no workers")
+
+
+def _call_on_part(
+    function: Callable[[Shard, int], T], part: Source, number: int, whole: "FileShard"
+) -> T:
+    return function(whole.part(part), number)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -13,20 +14,23 @@ from dkde.common.columns import column_key, find_column
 from dkde.common.errors import DataError
 from dkde.common.labels import commonest_spellings
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.column import Column, Text
+from dkde.common.tables.column import Text
 from dkde.common.tables.conventions import Conventions
+from dkde.common.tables.joining import join_small
 from dkde.common.tables.lenient import Reading
 from dkde.common.tables.locations import open_source
 from dkde.common.tables.reader import RawRows, Reader, compare_names, position_of
-from dkde.common.tables.shard import BATCH_VALUES
+from dkde.common.tables.shard import BATCH_VALUES, Batch
 from dkde.common.tables.source import Source, StoredShard, Table
 from dkde.common.tables.table import RawShard, Scan, TableFile, Use
 
 
 @dataclass(frozen=True)
-class _Served:
-    table: Table
-    names: list[str]  # as served: those of its rows, then those of its constants
+class _Alike:
+    """Consecutive tables that have the same format and columns."""
+
+    tables: list[Table]
+    names: list[str]  # as served: those of their rows, then those of their constants
     markers: Mapping[int, Sequence[str]]  # the operator's spellings of a missing value
 
 
@@ -64,7 +68,7 @@ class FileShard(RawShard, StoredShard):
 
     def columns(self) -> tuple[str, ...]:
         """The columns that every file has, as the first spells them."""
-        first, *others = [file.names for file in self._files()]
+        first, *others = [alike.names for alike in self._alike()]
         shared = set(map(column_key, first)).intersection(*(map(column_key, x) for x in others))
         return tuple(name for name in first if name and column_key(name) in shared)
 
@@ -74,16 +78,20 @@ class FileShard(RawShard, StoredShard):
 
     def tables(self) -> list[TableFile]:
         """The files, opened."""
-        return [file.table.rows for file in self._files()]
+        return [table.rows for alike in self._alike() for table in alike.tables]
 
     def count_rows(self) -> int:
         if self.only:
             return sum(len(rows.positions) for rows in self.raw_rows({}, lenient=False))
-        return sum(file.table.rows.count_rows(self.skip_empty) for file in self._files())
+        return sum(table.count_rows(self.skip_empty) for table in self.tables())
 
     def parts(self) -> list["FileShard"]:
-        """A shard for each file. Together, in order, they give this shard's batches."""
-        return [replace(self, paths=part, _part_of=self.source) for part in self.source.split()]
+        """A shard for each file. Together, in order, they give this shard's rows."""
+        return list(map(self.part, self.source.split()))
+
+    def part(self, source: Source) -> "FileShard":
+        """The shard of one of the sources into which its own splits."""
+        return replace(self, paths=source, _part_of=self.source)
 
     def whole(self) -> "FileShard":
         return replace(self, paths=self._part_of or self.source, only=(), _part_of=None)
@@ -104,29 +112,51 @@ class FileShard(RawShard, StoredShard):
             limits.require_few(column, len(found), "values")
         return tuple(sorted(set(commonest_spellings(found).values())))
 
+    def read(self, selection: Selection, *, lenient: bool = False) -> Iterator[Batch]:
+        return join_small(super().read(selection, lenient=lenient))
+
     def raw_rows(self, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
         uses = {**uses, **{condition.column: "text" for condition in self.only}}
         reader = self.reader(Selection(tuple(uses)[:1]), lenient)
-        for file in self._files():
-            positions = {name: position_of(name, file.names, file.table.place) for name in uses}
-            width = len(file.table.rows.names)
-            stored = {name: (at, uses[name]) for name, at in positions.items() if at < width}
-            scan = Scan(stored, BATCH_VALUES // len(uses), lenient, self.skip_empty)
-            for rows in file.table.rows.scan(scan):
-                columns = _complete(file, positions, rows)
-                if lenient:
-                    columns = (self.reading or Reading()).marked(
-                        columns, file.table.rows.usual_mark
-                    )
-                rows = replace(rows, columns=columns)
+        for alike in self._alike():
+            for rows in self._scan(alike, uses, lenient):
                 for condition in self.only:
                     rows = rows.keep(_meets(reader, rows, condition))
                 yield rows
 
-    def _files(self) -> Iterator[_Served]:
+    def _scan(self, alike: _Alike, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
+        """The tables' rows, with their constants and the operator's missing values."""
+        first, reading = alike.tables[0], self.reading or Reading()
+        positions = {name: position_of(name, alike.names, first.place) for name in uses}
+        width, keys = len(first.rows.names), list(first.constants)
+        stored = {name: (at, uses[name]) for name, at in positions.items() if at < width}
+        added = {name: keys[at - width] for name, at in positions.items() if at >= width}
+        markers = {name: alike.markers[at] for name, at in positions.items() if at in alike.markers}
+        marks = {name: reading.of(name)[1] for name in stored}
+        scan = Scan(stored, BATCH_VALUES // len(uses), lenient, self.skip_empty, marks)
+
+        def constants_of(table: Table) -> dict[str, str]:
+            return {name: table.constants[key] for name, key in added.items()}
+
+        for constants, tables in groupby(alike.tables, constants_of):
+            for rows in first.rows.scan_together((table.rows for table in tables), scan):
+                columns = dict(rows.columns)
+                for name, value in constants.items():
+                    columns[name] = Text(np.zeros(len(rows.positions), np.int64), [value, ""])
+                for name, values in markers.items():
+                    columns[name] = columns[name].without(values)
+                if lenient:
+                    columns = reading.marked(columns, first.rows.usual_mark)
+                yield replace(rows, columns=columns)
+
+    def _alike(self) -> Iterator[_Alike]:
+        def form(table: Table) -> tuple[list[str], object]:
+            rows = table.rows
+            return [*rows.names, *table.constants], (type(rows), len(rows.names), rows.usual_mark)
+
         unmatched = {*self.rename, *self.conventions.missing}
-        for table in self.source.tables(self.reading.header_line if self.reading else None):
-            own = [*table.rows.names, *table.constants]
+        opened = self.source.tables(self.reading.header_line if self.reading else None)
+        for (own, _), tables in groupby(opened, form):
             served = {find_column(old, own): new for old, new in self.rename.items()}
             names = [served.get(name, name) for name in own]
             unmatched -= {old for old in self.rename if find_column(old, own)}
@@ -136,24 +166,12 @@ class FileShard(RawShard, StoredShard):
                 if found := find_column(name, among):
                     markers.setdefault(among.index(found), []).extend(values)
                     unmatched.discard(name)
-            yield _Served(table, names, markers)
+            yield _Alike(list(tables), names, markers)
         if unmatched and self._part_of is None:
             raise DataError(
                 "a missing value or a new name is declared for a column that no file has",
                 ", ".join(map(repr, sorted(unmatched))),
             )
-
-
-def _complete(file: _Served, positions: Mapping[str, int], rows: RawRows) -> dict[str, Column]:
-    """Add the folders' columns, and apply the operator's missing values."""
-    columns = dict(rows.columns)
-    for name, position in positions.items():
-        if name not in columns:
-            value = list(file.table.constants.values())[position - len(file.table.rows.names)]
-            columns[name] = Text(np.zeros(len(rows.positions), np.int64), [value, ""])
-        if position in file.markers:
-            columns[name] = columns[name].without(file.markers[position])
-    return columns
 
 
 def _meets(reader: Reader, rows: RawRows, condition: Condition) -> Flags:

@@ -1,10 +1,10 @@
 """What a shard needs of one file, whatever its format, and how raw rows become batches."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.conventions import Conventions
@@ -25,6 +25,7 @@ class Scan:
     batch_rows: int
     lenient: bool
     skip_empty: bool
+    marks: Mapping[str, str | None] = field(default_factory=dict)  # decimal marks, as declared
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ class TableFile(Protocol):
 
     def scan(self, scan: Scan) -> Iterator[RawRows]:
         """Stream the wanted columns, in the order of the file."""
+
+    @classmethod
+    def scan_together(cls, tables: Iterable[Self], scan: Scan) -> Iterator[RawRows]:
+        """Stream several tables that have the same names. A format may join small ones."""
+        for table in tables:
+            yield from table.scan(scan)
 
 
 class RawShard(Shard):

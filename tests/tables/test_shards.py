@@ -151,6 +151,7 @@ def test_a_folder_is_listed_for_every_read(tmp_path):
 
 def test_threads_read_the_same_batches(tmp_path, monkeypatch):
     monkeypatch.setattr("dkde.common.tables.files.BATCH_VALUES", 6000)
+    monkeypatch.setattr("dkde.common.tables.joining._SMALL_VALUES", 0)
     shard = saved(tmp_path, b"x,y\n" + b"".join(b"%d,1\n" % row for row in range(10_000)))
     with ThreadPoolExecutor(4) as pool:
         for batches in pool.map(lambda _: list(shard.read(XY)), range(4)):
