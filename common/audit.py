@@ -5,8 +5,11 @@ import json
 import math
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from dkde.common.errors import StorageError
 from dkde.common.rpc.logs import timestamp
 
 AUDIT_FILE = "audit.jsonl"
+_TRIAL_BYTES = 4096
 
 
 class AuditLog:
@@ -27,19 +31,36 @@ class AuditLog:
         """Write one line and flush it to disk. Raises `StorageError` if that fails."""
         entry = {"time": timestamp(), "event": event, **fields}
         line = f"{json.dumps(_plain(entry))}\n".encode()
+        with self._lock, self._opened() as file:
+            # A full disk may have cut the last line short.
+            file.seek(max(file.tell() - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                file.write(b"\n")
+            _write_to_disk(file, line)
+
+    def check(self) -> None:
+        """Raise `StorageError` if a line could not be written now. The log is left as it is."""
+        with self._opened() as file, TemporaryFile(dir=self._path.resolve().parent) as trial:
+            _write_to_disk(file, b"")
+            # At the same offset, in case the size of a file is limited.
+            trial.seek(file.tell())
+            _write_to_disk(trial, bytes(_TRIAL_BYTES))
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        """Opened each time, so that the operator can rotate it."""
         try:
-            # Opened each time, so that the operator can rotate it.
-            with self._lock, self._path.open("a+b") as file:
-                # A full disk may have cut the last line short.
-                file.seek(max(file.tell() - 1, 0))
-                if file.read(1) not in (b"", b"\n"):
-                    file.write(b"\n")
-                file.write(line)
-                file.flush()
-                os.fsync(file.fileno())
+            with self._path.open("a+b") as file:
+                yield file
         except OSError as error:
             problem = f"{self._keeper} cannot write its audit log ({error.strerror})"
             raise StorageError(f"{problem}, so nothing may leave", str(self._path)) from None
+
+
+def _write_to_disk(file: IO[bytes], content: bytes) -> None:
+    file.write(content)
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _plain(value: object) -> object:

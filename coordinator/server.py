@@ -66,6 +66,7 @@ class CoordinatorConfig:
     tls: Tls | None
     share_models: bool = False
     keep_versions: int = EARLIER_VERSIONS
+    metrics: Address | None = None
 
 
 class Coordinator(CoordinatorServicer):
@@ -79,10 +80,15 @@ class Coordinator(CoordinatorServicer):
         self._queries = FairSlots(CONCURRENT_QUERIES, "queries")
         self._downloads = FairSlots(CONCURRENT_DOWNLOADS, "downloads")
         self._statuses = FairSlots(CONCURRENT_STATUSES, "requests for the status")
-        # The port comes first, so that starting twice by mistake leaves the models alone.
-        self._server = Server(config.listen, tls)
-        self._store = Store(config.state / "models", OpenModels(), config.keep_versions)
         self._audit = AuditLog(config.state / AUDIT_FILE, "the coordinator")
+        self.metrics, interceptors = None, []
+        if config.metrics:
+            from dkde.common.rpc.metrics import CountCalls, Metrics
+
+            self.metrics = Metrics(config.metrics, tls, self._children)
+            interceptors = [CountCalls(self.metrics, "dkde.v1.Coordinator")]
+        self._server = Server(config.listen, tls, self._audit.check, interceptors)
+        self._store = Store(config.state / "models", OpenModels(), config.keep_versions)
         self._audit.append("started", version=VERSION, tls=tls is not None)
         self._activity = Activity(self._audit)
         self._service = Service(
@@ -110,6 +116,8 @@ class Coordinator(CoordinatorServicer):
         """Stop serving, after `grace` seconds for the calls in progress."""
         self._children.dismiss()
         self._server.stop(grace)
+        if self.metrics:
+            self.metrics.stop()
         self._children.close()
         self._stopped.set()
         self._activity.flush()

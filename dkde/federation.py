@@ -32,7 +32,7 @@ from dkde.common.protocol.messages import DEFAULT_TIMEOUT
 from dkde.common.protocol.selection import row_columns
 from dkde.common.protocol.status import Status
 from dkde.common.rpc.address import Address
-from dkde.common.rpc.chunks import CHUNK_BYTES, Progress
+from dkde.common.rpc.chunks import Progress
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, choose_tls
 from dkde.description import Description
@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 _logger = logging.getLogger("dkde")
 # How often a query starts again because a refit has changed the model's columns.
 _ATTEMPTS = 8
+# Of points in one message: well below the 4 MiB that gRPC accepts.
+_QUERY_BYTES = 2**20
 
 
 def connect(
@@ -344,7 +346,7 @@ class Federation(StoredModels, Jobs):
 
     def _evaluate(self, query: Query, points: Floats) -> list[Values]:
         points = points.astype("<f8", copy=False)
-        rows = CHUNK_BYTES // (8 * points.shape[1])
+        rows = _QUERY_BYTES // (8 * points.shape[1])
         query.points = points[:rows].tobytes()
         if len(points) <= rows:
             return [self._call(lambda stub: stub.Evaluate(query))]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from queue import SimpleQueue
 from typing import Any
@@ -64,8 +64,10 @@ class Dialler:
         def answer() -> Iterator[Chunk]:
             yield from answers.get()
 
-        channel = self._parent.channel()
+        in_use = ExitStack()
+        channel = in_use.enter_context(self._parent.calling())
         call: Any = ParentStub(channel).Attend(answer(), metadata=site_header(self._name))
+        call.add_done_callback(lambda _: in_use.close())
         try:
             next(call, None)  # The parent sends an empty chunk when it accepts the call.
             self._report(None)

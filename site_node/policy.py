@@ -1,12 +1,14 @@
 """What a site lets its parent ask, and what it says of itself."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from dkde.common import limits
 from dkde.common.cells import Content
 from dkde.common.columns import column_key, find_column
-from dkde.common.errors import OptionError, RefusedError
+from dkde.common.errors import Error, OptionError, RefusedError
 from dkde.common.limits import Slots
 from dkde.common.protocol.messages import ALL, Reply, Request
 from dkde.common.protocol.node import Cancellation, Node
@@ -18,6 +20,7 @@ from dkde.common.rpc.faults import public_error
 from dkde.common.rpc.identity import Tls
 from dkde.common.tables.shard import Shard
 from dkde.common.version import VERSION
+from dkde.common.watchdog import Watchdog
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class Policy:
     tls: Tls | None = None
     shares_details: bool = False  # only if whoever asks also owns the files
     slots: Slots = field(default_factory=lambda: Slots(limits.CONCURRENT_FITS, "requests"))
+    watchdog: Watchdog = field(default_factory=lambda: Watchdog("reading its data"))
 
     @property
     def name(self) -> str:
@@ -92,7 +96,13 @@ class Policy:
         return self.level.name
 
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
-        """Pass an allowed request to the level. Any error is made fit to leave the site."""
+        """Pass an allowed request to the level. If that stalls, its slot is free again."""
+        work = partial(self._answer_publicly, request)
+        with nullcontext() if isinstance(request.question, Describe) else self.slots:
+            return self.watchdog.run(work, request.timeout, cancellation)
+
+    def _answer_publicly(self, request: Request, cancellation: Cancellation) -> Reply:
+        """Any error is made fit to leave the site."""
         try:
             return self._answer(request, cancellation)
         except Exception as raised:
@@ -105,12 +115,15 @@ class Policy:
             return self._describe(request, cancellation)
         if (selection := getattr(question, "selection", None)) is None:
             raise RefusedError(f"it does not answer {type(question).__name__}")
-        with self.slots:
-            self.columns.require(selection.used_columns)
-            self.columns.require_as_described(selection)
-            return self.level.ask(request, cancellation)
+        self.columns.require(selection.used_columns)
+        self.columns.require_as_described(selection)
+        return self.level.ask(request, cancellation)
 
     def _describe(self, request: Request, cancellation: Cancellation) -> Reply:
+        if self.watchdog.has_stalled:
+            # A strict level reads only the header, and would seem ready while its fits stall.
+            with suppress(Error):
+                self.columns.shard.count_rows()
         shown = self.level.ask(request, cancellation).summaries[ALL]
         assert isinstance(shown, Descriptions)
         status = replace(

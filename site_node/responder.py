@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from dkde.common import limits
 from dkde.common.audit import AuditLog
@@ -14,14 +15,22 @@ from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.rpc.chunks import join, require_size, stream_result
 from dkde.common.rpc.faults import public_error
 from dkde.common.rpc.logs import log
+from dkde.common.watchdog import Watchdog
 from dkde.proto.site_pb2 import Chunk
+
+if TYPE_CHECKING:
+    from dkde.common.rpc.metrics import Metrics
+
+# The least wait for a line of the audit log, which a busy disk may take seconds to flush.
+_AUDIT_SECONDS = 5.0
 
 
 class Responder:
     """The only way out of a site. All that passes is in the audit log first."""
 
-    def __init__(self, node: Node, audit: AuditLog) -> None:
-        self._node, self._audit = node, audit
+    def __init__(self, node: Node, audit: AuditLog, metrics: "Metrics | None") -> None:
+        self._node, self._audit, self._metrics = node, audit, metrics
+        self._watchdog = Watchdog("writing its audit log")
         # More than a shard is read for, to leave room for `status` and for relaying.
         self._slots = Slots(4 * limits.CONCURRENT_FITS, "calls")
 
@@ -37,41 +46,61 @@ class Responder:
             self._audit.append("refused", caller=caller, bytes=0, error=str(error))
 
     def _answer(self, chunks: Iterator[Chunk], caller: str, cancellation: Cancellation) -> bytes:
-        started, request = time.perf_counter(), None
+        started, received, request = time.perf_counter(), 0, None
         try:
             with self._slots:
-                request = wire.decode(Request, join(chunks))
+                received = len(content := join(chunks))
+                request = wire.decode(Request, content)
                 reply = self._node.ask(request, cancellation)
                 content = wire.encode(reply)
                 require_size(len(content))
         except Exception as error:
+            reply = self._failure(public_error(error))
+            content = wire.encode(reply)
+        seconds = time.perf_counter() - started
+        try:
+            self._watchdog.run(
+                lambda _: self._record(caller, request, reply, len(content), seconds),
+                max(request.timeout if request else 0, _AUDIT_SECONDS),
+                Cancellation(),
+            )
+        except Error as error:
             reply = self._failure(error)
             content = wire.encode(reply)
-        try:
-            self._record(caller, request, reply, len(content), time.perf_counter() - started)
-        except Exception as error:
-            return wire.encode(self._failure(error))
+        if self._metrics:
+            kind, own = _kind_of(request), self._own_failure(reply)
+            self._metrics.count_request(kind, seconds, own.kind if own else None)
+            self._metrics.count_bytes(kind, received, len(content))
         return content
 
-    def _failure(self, error: Exception) -> Reply:
-        return Reply(failures=(Failure.of(self._node.name, public_error(error)),))
+    def _failure(self, error: Error) -> Reply:
+        return Reply(failures=(Failure.of(self._node.name, error),))
+
+    def _own_failure(self, reply: Reply) -> Failure | None:
+        return next((each for each in reply.failures if each.name == self._node.name), None)
 
     def _record(
         self, caller: str, request: Request | None, reply: Reply, size: int, seconds: float
     ) -> None:
-        own = next((each for each in reply.failures if each.name == self._node.name), None)
         event = "answered"
-        if own:
+        if own := self._own_failure(reply):
             event = "refused" if own.kind == RefusedError.__name__ else "failed"
         analyst, question = (request.analyst, request.question) if request else (None, None)
-        self._audit.append(
-            event,
-            analyst=analyst,
-            caller=caller,
-            bytes=size,
-            sites=[site.name for site in reply.sites],
-            error=own.message if own else None,
-            question=question,
-        )
-        kind = type(question).__name__ if question else None
+        try:
+            self._audit.append(
+                event,
+                analyst=analyst,
+                caller=caller,
+                bytes=size,
+                sites=[site.name for site in reply.sites],
+                error=own.message if own else None,
+                question=question,
+            )
+        except Exception as error:
+            raise public_error(error) from None
+        kind = _kind_of(request)
         log("request", outcome=event, analyst=analyst, question=kind, seconds=round(seconds, 3))
+
+
+def _kind_of(request: Request | None) -> str:
+    return type(request.question).__name__ if request else "unread"

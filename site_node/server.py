@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -26,6 +27,9 @@ from dkde.site_node.dialler import Dialler
 from dkde.site_node.policy import Policy, ServedColumns
 from dkde.site_node.responder import Responder
 
+if TYPE_CHECKING:
+    from dkde.common.rpc.metrics import Metrics
+
 
 @dataclass(frozen=True)
 class SiteConfig:
@@ -38,6 +42,7 @@ class SiteConfig:
     parent: Identity = COORDINATOR
     children: Declared = field(default_factory=dict)
     shares_details: bool = False
+    metrics: Address | None = None
 
     def __post_init__(self) -> None:
         if not (self.listen or self.connect):
@@ -58,8 +63,9 @@ class Site(stubs.SiteServicer):
 
         self._children = Children(config.children, tls)
         own = Policy(level, columns, tls, config.shares_details)
-        self._responder = Responder(Group(self.name, self._children, own), audit)
-        self._server = self._listen(config.listen) if config.listen else None
+        self.metrics = self._serve_metrics(config.metrics, level) if config.metrics else None
+        self._responder = Responder(Group(self.name, self._children, own), audit, self.metrics)
+        self._server = self._listen(config.listen, audit) if config.listen else None
         parent = Endpoint(config.connect, config.parent, tls) if config.connect else None
         self._dialler = Dialler(self.name, parent, self._responder) if parent else None
 
@@ -82,6 +88,8 @@ class Site(stubs.SiteServicer):
         self._children.dismiss()
         if self._server:
             self._server.stop(grace)
+        if self.metrics:
+            self.metrics.stop()
         self._children.close()
 
     def Ask(self, chunks: Iterator[Chunk], context: grpc.ServicerContext) -> Iterator[Chunk]:
@@ -96,8 +104,20 @@ class Site(stubs.SiteServicer):
         if not self._config.listen and None in children.values():
             raise OptionError("a child that dials out needs this site to --listen")
 
-    def _listen(self, address: Address) -> Server:
-        server = Server(address, self._config.tls)
+    def _serve_metrics(self, address: Address, level: Node) -> "Metrics":
+        from dkde.common.rpc.metrics import Metrics
+        from dkde.site_node.private import ReleasePrivate
+        from dkde.site_node.release_rows import ReleaseRows
+
+        # The stricter levels withhold the number of rows, which durations would suggest.
+        timed = isinstance(level, ReleaseRows)
+        metrics = Metrics(address, self._config.tls, self._children, timed)
+        if isinstance(level, ReleasePrivate):
+            metrics.show_epsilon(level.ledger.epsilon_left)
+        return metrics
+
+    def _listen(self, address: Address, audit: AuditLog) -> Server:
+        server = Server(address, self._config.tls, audit.check)
         stubs.add_SiteServicer_to_server(self, server.grpc)
         stubs.add_ParentServicer_to_server(self._children, server.grpc)
         server.grpc.start()

@@ -32,6 +32,11 @@ class Cancellation:
                 return
         callback()
 
+    @property
+    def is_cancelled(self) -> bool:
+        """True once `cancel` has been called."""
+        return self._cancelled
+
     def check(self) -> None:
         """Raise `CancelledError` if the request has been cancelled."""
         if self._cancelled:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 
 from cryptography import x509
@@ -35,11 +35,6 @@ class Certificate:
     def expires(self) -> str:
         """The end of its validity, in ISO format."""
         return self.period[1].isoformat()
-
-    @property
-    def days_left(self) -> float:
-        """The days until it expires."""
-        return (self.period[1] - datetime.now(UTC)) / timedelta(days=1)
 
     def is_signed_by(self, authorities: bytes) -> bool:
         """True if an authority with one of these PEM certificates issued it."""

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -101,7 +102,7 @@ class DiallingSite(RemoteSite):
             if self._standing:
                 self._standing.orders.put(RefusedError(f"another site {self.name} has called"))
             self._standing, self._refusal = call, None
-            self._changed.notify()
+            self._changed.notify_all()
         try:
             yield from call.serve()
         finally:
@@ -110,7 +111,8 @@ class DiallingSite(RemoteSite):
                 if self._standing is call:
                     self._standing = None
 
-    def _call(self, request: bytes, silence: Silence) -> Call:
+    @contextmanager
+    def _call(self, request: bytes, silence: Silence) -> Iterator[Call]:
         with self._changed:
             self._changed.wait_for(lambda: self._standing, min(silence.left, HEARTBEAT_SECONDS))
             call, self._standing = self._standing, None
@@ -124,11 +126,18 @@ class DiallingSite(RemoteSite):
             call.cancel()
             raise
         call.orders.put(request)
-        return call
+        yield call
 
     def _explain(self, failed: grpc.RpcError | None, silence: Silence) -> Error:
         silent = f"it has been silent for {silence.timeout:g} s"
         return UnreachableError(silent if failed is None else "its connection broke")
+
+    def _require_connected(self) -> None:
+        with self._changed:
+            call = self._changed.wait_for(lambda: self._standing, HEARTBEAT_SECONDS)
+        if call is None:
+            raise UnreachableError("it has not called in")
+        call.require_current()
 
     def remove(self, successor: RemoteSite | None) -> None:
         super().remove(successor)

@@ -1,16 +1,19 @@
 """Long messages as streams of chunks, with heartbeats while they are being made."""
 
+import io
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, SimpleQueue
 
-from dkde.common import limits
+from dkde.common import limits, memory
 from dkde.common.errors import UnreachableError, expect
 from dkde.proto.site_pb2 import Chunk
 
-# Well below the 4 MiB that gRPC accepts in one message.
-CHUNK_BYTES = 2**20
+# A chunk is heard only when it is whole. This is half a second of a link at 30 kB/s.
+CHUNK_BYTES = 2**14
 HEARTBEAT_SECONDS = 0.2
+# Others may take the memory while a message arrives, so it is asked for again this often.
+_COUNTED_BYTES = 2**20
 
 Progress = Callable[[str], None]
 
@@ -24,21 +27,23 @@ def split(content: bytes) -> Iterator[Chunk]:
 
 def join(chunks: Iterable[Chunk], progress: Progress | None = None) -> bytes:
     """Read one message, and nothing after it."""
-    pieces: list[bytes] = []
+    received = io.BytesIO()
     lacking = None
     for chunk in chunks:
         if lacking is None and chunk.HasField("size"):
             require_size(chunk.size)
+            memory.require(3 * chunk.size, "receive a message")
             lacking = chunk.size
         if lacking is None:
             if progress and chunk.progress:
                 progress(chunk.progress)
             continue
-        pieces.append(chunk.data)
-        lacking -= len(pieces[-1])
+        lacking -= received.write(chunk.data)
+        if received.tell() % _COUNTED_BYTES == 0:
+            memory.require(2 * _COUNTED_BYTES, "receive a message")
         expect(lacking >= 0, "a message is longer than it says")
         if not lacking:
-            return b"".join(pieces)
+            return received.getvalue()
     raise UnreachableError("the connection ended in the middle of a message")
 
 

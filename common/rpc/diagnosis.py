@@ -3,7 +3,8 @@
 import os
 import socket
 import ssl
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 
 from dkde.common.errors import Error, RefusedError, UnreachableError
 from dkde.common.rpc.address import Address
@@ -13,6 +14,7 @@ from dkde.common.rpc.identity import Identity, Tls
 
 # In the order in which gRPC reads them.
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
+_EXEMPTION_VARIABLES = ("no_grpc_proxy", "no_proxy")
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 
@@ -39,11 +41,32 @@ def diagnose(
 
 def proxy_hint(address: Address) -> str:
     """A clause that names any proxy variable that applies. Its value may hold a password."""
-    variables = [name for name in _PROXY_VARIABLES if os.environ.get(name)]
-    exempt = {"no": os.getenv("no_grpc_proxy") or os.getenv("no_proxy", "")}  # noqa: SIM112
-    if not variables or address.is_local or proxy_bypass_environment(address.host, exempt):
+    if address.is_local or not (variable := proxy_variable(address.host)):
         return ""
-    return f"; the proxy in ${variables[0]} is in the way unless {address.host} is in $no_proxy"
+    exemptions = _first_set(_EXEMPTION_VARIABLES) or "no_proxy"
+    return f"; the proxy in ${variable} is in the way unless {address.host} is in ${exemptions}"
+
+
+def proxy_variable(host: str) -> str | None:
+    """The variable whose proxy gRPC would use for a host. Its rules are not Python's or curl's."""
+    variable, exemptions = _first_set(_PROXY_VARIABLES), _first_set(_EXEMPTION_VARIABLES)
+    if variable is None or not os.environ[variable].startswith("http://"):
+        return None
+    entries = os.environ[exemptions].split(",") if exemptions else []
+    return None if any(_exempts(entry.strip(), host) for entry in entries) else variable
+
+
+def _first_set(variables: tuple[str, ...]) -> str | None:
+    """Even an empty value hides the later variables."""
+    return next((name for name in variables if name in os.environ), None)
+
+
+def _exempts(entry: str, host: str) -> bool:
+    """An entry is a host, a domain, or a network such as 10.0.0.0/8. `*` is not special."""
+    if "/" in entry:
+        with suppress(ValueError):
+            return ip_address(host) in ip_network(entry, strict=False)
+    return f".{host}".lower().endswith(f".{entry.removeprefix('.')}".lower())
 
 
 def _certificate_at(address: Address, seconds: float) -> bytes | None:

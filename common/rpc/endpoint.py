@@ -2,8 +2,9 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-from weakref import WeakSet
 
 import grpc
 
@@ -14,16 +15,19 @@ from dkde.common.rpc.identity import Identity, Tls
 
 # A caller sees a server's certificate only on connecting, so no call starts on an older connection.
 RECHECK_SECONDS = 60.0
-# Both ends ping, so that a cut link or a frozen peer ends its calls, and NAT keeps the connection.
-KEEPALIVE: dict[str, Any] = {
+LINK_OPTIONS: dict[str, Any] = {
+    # Both ends ping, so that a cut link or a frozen peer ends its calls, and NAT keeps the link.
     "grpc.keepalive_time_ms": 10_000,
-    "grpc.keepalive_timeout_ms": 20_000,
-    "grpc.http2.ping_timeout_ms": 20_000,
+    "grpc.keepalive_timeout_ms": 50_000,
+    "grpc.http2.ping_timeout_ms": 50_000,
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.max_pings_without_data": 0,
+    # A ping queues behind the data in flight, which gRPC would let grow to minutes of a slow link.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 2**19,
 }
 _OPTIONS: dict[str, Any] = {
-    **KEEPALIVE,
+    **LINK_OPTIONS,
     # By default the wait before reconnecting grows to two minutes, and is shared between channels.
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
@@ -42,10 +46,10 @@ class Endpoint:
 
     def __init__(self, address: Address, identity: Identity, tls: Tls | None) -> None:
         self.address, self.identity, self.tls = address, identity, tls
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._closed = False
-        # gRPC closes a channel that has been replaced when its last call ends.
-        self._in_use: WeakSet[grpc.Channel] = WeakSet()
+        # Each open channel, with a token for each call in progress on it.
+        self._calls: dict[grpc.Channel, set[object]] = {}
         self._server_name = tls.server_name(identity) if tls else None
         self._open()
 
@@ -53,8 +57,8 @@ class Endpoint:
         """The channel for the next call. It is opened anew to have the certificates checked."""
         if self.tls is None:
             return self._channel
-        server_name = self.tls.server_name(self.identity)
         with self._lock:
+            server_name = self.tls.server_name(self.identity)
             is_revoked = server_name != self._server_name
             if is_revoked:
                 self._cancel_calls()
@@ -63,6 +67,17 @@ class Endpoint:
             if (is_revoked or is_old or self._files is not self.tls.files) and not self._closed:
                 self._open()
             return self._channel
+
+    @contextmanager
+    def calling(self) -> Iterator[grpc.Channel]:
+        """The channel for one call. It stays open for that call even if it is replaced."""
+        with self._lock:
+            channel, token = self.channel(), object()
+            (calls := self._calls[channel]).add(token)
+        try:
+            yield channel
+        finally:
+            calls.remove(token)
 
     def explain(self, failed: grpc.RpcError, seconds: float = 2.0) -> Error:
         """Why a call failed. Finding out may take `seconds`."""
@@ -79,7 +94,7 @@ class Endpoint:
             self._cancel_calls()
 
     def _cancel_calls(self) -> None:
-        for channel in self._in_use:
+        for channel in self._calls:
             channel.close()
 
     def _open(self) -> None:
@@ -94,4 +109,7 @@ class Endpoint:
             proof = grpc.ssl_channel_credentials(files.authority, files.key, files.certificate)
             self._channel = grpc.secure_channel(target, proof, list(options.items()))
         self._opened = time.monotonic()
-        self._in_use.add(self._channel)
+        for idle in [channel for channel, calls in self._calls.items() if not calls]:
+            del self._calls[idle]
+            idle.close()
+        self._calls[self._channel] = set()

@@ -53,8 +53,7 @@ def errors_as_status(context: grpc.ServicerContext) -> Iterator[None]:
 def error_in_status(failed: grpc.RpcError) -> Error | None:
     """The error that the server sent, or None if it was the connection that failed."""
     details = one_line(failed.details() or "")
-    metadata: Any = failed.trailing_metadata()
-    if kind := dict(metadata or ()).get(_KIND):
+    if kind := kind_of_error(failed.trailing_metadata()):
         return errors.error_named(kind, details)
     match failed.code():
         case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
@@ -68,6 +67,11 @@ def error_in_status(failed: grpc.RpcError) -> Error | None:
                 "another kind of server listens at that address, or a dkde that is too old for this"
             )
     return None
+
+
+def kind_of_error(trailing_metadata: Any) -> str | None:
+    """The name of the class of error that ended a call, if one did."""
+    return dict(trailing_metadata or ()).get(_KIND)
 
 
 def one_line(text: str) -> str:

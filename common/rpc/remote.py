@@ -1,15 +1,18 @@
 """A site in another process, as a node: heartbeats, retries and the count of bytes."""
 
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
 import grpc
 
+from dkde.common import memory
 from dkde.common.errors import Error, FormatError, UnreachableError, expect
 from dkde.common.protocol import wire
 from dkde.common.protocol.messages import ALL, Link, Reply, Request, Summarise
@@ -20,6 +23,7 @@ from dkde.common.rpc.chunks import join, split
 from dkde.common.rpc.diagnosis import proxy_hint
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.faults import one_line
+from dkde.common.rpc.health import check_health
 from dkde.common.rpc.identity import Identity, Tls
 from dkde.common.strata import class_of
 from dkde.proto.site_pb2 import Chunk
@@ -30,6 +34,8 @@ _SITE_HEADER = "dkde-site-bin"
 # Stop retrying after this many broken replies: the request is probably crashing the site.
 _BREAKS = 3
 _PAUSE_SECONDS = 0.2
+# One reply at a time takes less memory, and no more time: protobuf holds the GIL.
+_DECODING = threading.Lock()
 
 
 class Call(Protocol):
@@ -42,21 +48,24 @@ class Call(Protocol):
 
 
 class Silence:
-    """A timeout that starts again whenever the site is heard from."""
+    """A timeout that starts again whenever the site is heard from.
 
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        self.heard = False
-        self._since = time.monotonic()
+    Any call counts, because on a slow link one call's heartbeats queue behind another's reply.
+    """
+
+    def __init__(self, timeout: float, site: "RemoteSite") -> None:
+        self.timeout, self._site = timeout, site
+        self.heard = False  # on this call
+        self._start = time.monotonic()
 
     def end(self) -> None:
         """Record that the site has just been heard from."""
-        self.heard, self._since = True, time.monotonic()
+        self.heard, self._site.last_heard = True, time.monotonic()
 
     @property
     def left(self) -> float:
         """The seconds until the timeout."""
-        left = self._since + self.timeout - time.monotonic()
+        left = max(self._start, self._site.last_heard) + self.timeout - time.monotonic()
         return min(max(0.0, left), threading.TIMEOUT_MAX / 2)
 
 
@@ -65,20 +74,35 @@ class RemoteSite(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.last_heard = -math.inf
+        self.bytes_down = self.bytes_up = 0
+        self._has_stalled = False  # as its last reply said
         self._is_removed = False
         self._successor: RemoteSite | None = None
 
     @abstractmethod
-    def _call(self, request: bytes, silence: Silence) -> Call:
-        """Send the request, and return the call on which the reply will come."""
+    def _call(self, request: bytes, silence: Silence) -> AbstractContextManager[Call]:
+        """Send the request, and give the call on which the reply will come."""
 
     @abstractmethod
     def _explain(self, failed: grpc.RpcError | None, silence: Silence) -> Error:
         """Why a call broke or, if `failed` is None, why it timed out."""
 
     @abstractmethod
+    def _require_connected(self) -> None:
+        """Raise an `Error` unless a request could reach the site now."""
+
+    @abstractmethod
     def close(self) -> None:
         """Close the connection."""
+
+    def is_up(self) -> bool:
+        """Whether it could take part in a fit, as far as can be told without asking it anything."""
+        try:
+            self._require_connected()
+        except Error:
+            return False
+        return not self._has_stalled
 
     def remove(self, successor: "RemoteSite | None") -> None:
         """Let its calls finish. If one fails, ask the same site at its new address, or no one."""
@@ -88,19 +112,27 @@ class RemoteSite(ABC):
         """Send a request, retrying until its timeout, and return the checked reply."""
         down = wire.encode(request)
         try:
-            up = self._exchange_with_retries(down, Silence(request.timeout), cancellation)
+            up = self._exchange_with_retries(down, Silence(request.timeout, self), cancellation)
         except UnreachableError:
             if not self._is_removed:
                 raise
             return self._successor.ask(request, cancellation) if self._successor else Reply()
-        try:
-            reply = wire.decode(Reply, up)
-            self._require_whole(request, reply)
-        except Error as error:
-            raise FormatError(f"its reply is malformed: {error}") from None
+        link = Link(self.name, len(down), len(up))
+        with memory.reserved(2 * link.bytes_up, "read a site's reply"), _DECODING:
+            self.bytes_down += link.bytes_down
+            self.bytes_up += link.bytes_up
+            try:
+                message = wire.parse(Reply, up)
+                del up  # before the arrays are copied out
+                reply = wire.from_message(Reply, message)
+                self._require_whole(request, reply)
+            except Error as error:
+                raise FormatError(f"its reply is malformed: {error}") from None
+        if not request.sites or self.name in request.sites:
+            self._has_stalled = any(f.is_outage and f.name == self.name for f in reply.failures)
         return replace(
             reply,
-            links=(Link(self.name, len(down), len(up)), *reply.links),
+            links=(link, *reply.links),
             failures=tuple(
                 replace(failure, name=one_line(failure.name), message=one_line(failure.message))
                 for failure in reply.failures
@@ -144,15 +176,16 @@ class RemoteSite(ABC):
             time.sleep(_PAUSE_SECONDS)
 
     def _exchange(self, request: bytes, silence: Silence, cancellation: Cancellation) -> bytes:
-        call = self._call(request, silence)
-        cancellation.on_cancel(call.cancel)
-        try:
-            return join(_until_silent(call, silence))
-        except (Empty, grpc.RpcError) as failed:
-            cancellation.check()
-            raise self._explain(None if isinstance(failed, Empty) else failed, silence) from None
-        finally:
-            call.cancel()
+        with self._call(request, silence) as call:
+            cancellation.on_cancel(call.cancel)
+            try:
+                return join(_until_silent(call, silence))
+            except (Empty, grpc.RpcError) as failed:
+                cancellation.check()
+                broken = None if isinstance(failed, Empty) else failed
+                raise self._explain(broken, silence) from None
+            finally:
+                call.cancel()
 
 
 class ListeningSite(RemoteSite):
@@ -162,9 +195,10 @@ class ListeningSite(RemoteSite):
         super().__init__(name)
         self._endpoint = Endpoint(address, Identity("site", name), tls)
 
-    def _call(self, request: bytes, silence: Silence) -> Call:
-        stub = SiteStub(self._endpoint.channel())
-        return stub.Ask(split(request), metadata=site_header(self.name))
+    @contextmanager
+    def _call(self, request: bytes, silence: Silence) -> Iterator[Call]:
+        with self._endpoint.calling() as channel:
+            yield SiteStub(channel).Ask(split(request), metadata=site_header(self.name))
 
     def _explain(self, failed: grpc.RpcError | None, silence: Silence) -> Error:
         if failed is not None:
@@ -173,6 +207,9 @@ class ListeningSite(RemoteSite):
         return UnreachableError(
             f"{address} has been silent for {silence.timeout:g} s{proxy_hint(address)}"
         )
+
+    def _require_connected(self) -> None:
+        check_health(self._endpoint)
 
     def close(self) -> None:
         self._endpoint.close()
@@ -203,7 +240,16 @@ def _until_silent(call: Call, silence: Silence) -> Iterator[Chunk]:
             inbox.put(failed)
 
     threading.Thread(target=read, name="dkde-read", daemon=True).start()
-    while (item := inbox.get(timeout=silence.left)) is not None:
+
+    def receive() -> Chunk | grpc.RpcError | None:
+        while True:
+            try:
+                return inbox.get(timeout=silence.left)
+            except Empty:
+                if not silence.left:
+                    raise
+
+    while (item := receive()) is not None:
         if isinstance(item, grpc.RpcError):
             raise item
         silence.end()

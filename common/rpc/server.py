@@ -1,16 +1,18 @@
 """The listening end of a connection."""
 
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 
-from dkde.common.errors import Error, UnreachableError
+from dkde.common.errors import Error
 from dkde.common.protocol.node import Cancellation
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.certificates import Certificate, read_certificate
-from dkde.common.rpc.endpoint import KEEPALIVE, Endpoint
+from dkde.common.rpc.endpoint import LINK_OPTIONS
+from dkde.common.rpc.health import Health
 from dkde.common.rpc.identity import Tls
 
 # Calls of every kind at one time. Each kind of work has a lower limit, so health checks find room.
@@ -20,7 +22,7 @@ DIALLING_SITES = 2048
 # How long calls may go on after SIGTERM. Docker kills at 10 s.
 GRACE_SECONDS = 5.0
 _OPTIONS = {
-    **KEEPALIVE,
+    **LINK_OPTIONS,
     # By default a server drops clients that ping more often than every five minutes.
     "grpc.http2.min_ping_interval_without_data_ms": 5000,
     # By default a second server shares a taken port in silence.
@@ -31,20 +33,26 @@ _OPTIONS = {
 class Server:
     """A gRPC server with the standard health service. `address` has the port that was bound."""
 
-    def __init__(self, listen: Address, tls: Tls | None) -> None:
+    def __init__(
+        self,
+        listen: Address,
+        tls: Tls | None,
+        check_disk: Callable[[], None] = lambda: None,
+        interceptors: Sequence[grpc.ServerInterceptor] = (),
+    ) -> None:
         calls = CALLS + DIALLING_SITES
         self.grpc = grpc.server(
             ThreadPoolExecutor(calls, "dkde-call"),
+            interceptors=list(interceptors),
             options=list(_OPTIONS.items()),
             maximum_concurrent_rpcs=calls,
         )
-        self._health = health.HealthServicer()
+        self._health = Health(check_disk)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
         try:
             self.address = replace(listen, port=self._bind(str(listen), tls))
         except RuntimeError:
-            problem = "the port is taken or forbidden, or the host is not this machine"
-            raise Error(f"cannot listen on {listen}: {problem}") from None
+            raise cannot_listen(listen) from None
 
     def stop(self, grace: float) -> None:
         """Refuse new calls, and give the running ones `grace` seconds to finish."""
@@ -81,12 +89,7 @@ def cancellation_of(context: grpc.ServicerContext) -> Cancellation:
     return cancellation
 
 
-def check_health(endpoint: Endpoint, seconds: float = 5.0) -> None:
-    """Raise an `Error` unless the server says, within `seconds`, that it is serving."""
-    try:
-        check = health_pb2_grpc.HealthStub(endpoint.channel()).Check
-        answer = check(health_pb2.HealthCheckRequest(), timeout=seconds)
-    except grpc.RpcError as failed:
-        raise endpoint.explain(failed) from None
-    if answer.status != health_pb2.HealthCheckResponse.SERVING:
-        raise UnreachableError(f"{endpoint.address} is shutting down")
+def cannot_listen(address: Address) -> Error:
+    """The error for a port that could not be bound."""
+    problem = "the port is taken or forbidden, or the host is not this machine"
+    return Error(f"cannot listen on {address}: {problem}")

@@ -40,6 +40,7 @@ coordinator.add_command(serving.health_command(_FROM_ENVIRONMENT))
     show_default=True,
     help="The earlier versions to keep of each model.",
 )
+@serving.metrics_option
 @serving.state_option("the models and the audit log")
 @security_options
 def serve(
@@ -48,6 +49,7 @@ def serve(
     sites_file: Path | None,
     share_models: bool,
     keep_versions: int,
+    metrics: str | None,
     state: Path | None,
     tls: Path | None,
     insecure: bool,
@@ -75,6 +77,7 @@ def serve(
         choose_tls(tls, insecure),
         share_models,
         keep_versions,
+        Address.parse(metrics) if metrics else None,
     )
     log_as_json()
     with holding(config.state):
@@ -83,6 +86,7 @@ def serve(
             running.stop,
             lambda: running.reload(sites()),
             address=str(running.address),
+            metrics=str(running.metrics.address) if running.metrics else None,
             state=str(config.state),
             tls=not insecure,
         )

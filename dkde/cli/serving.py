@@ -68,6 +68,11 @@ def sites_file_option(name: str, like: str) -> Callable[[Command], Command]:
     )
 
 
+metrics_option = click.option(
+    "--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over plain HTTP."
+)
+
+
 def health_command(context_settings: dict[str, str]) -> click.Command:
     """The `health` subcommand of a server, which reads the same environment as `serve`."""
 
@@ -78,7 +83,7 @@ def health_command(context_settings: dict[str, str]) -> click.Command:
         """Check a server with its own options or environment. Exits with 0 if it is serving."""
         from dkde.common.rpc.certificates import own_certificate
         from dkde.common.rpc.endpoint import Endpoint
-        from dkde.common.rpc.server import check_health
+        from dkde.common.rpc.health import check_health
 
         credentials = choose_tls(tls, insecure)
         identity = own_certificate(credentials).identity if credentials else COORDINATOR

@@ -44,6 +44,7 @@ _OPTIONS = (
         help="A site to relay for. Without an address it dials out to this one.",
     ),
     serving.sites_file_option("--children-file", like="--child"),
+    serving.metrics_option,
     serving.state_option("the audit log, the roster key and the ledger"),
     security_options,
 )
@@ -67,6 +68,7 @@ def serve(
     parent: str | None,
     child: tuple[str, ...],
     children_file: Path | None,
+    metrics: str | None,
     state: Path | None,
     tls: Path | None,
     insecure: bool,
@@ -91,6 +93,7 @@ def serve(
         Address.parse(connect) if connect else None,
         Identity("site", parent) if parent and parent != COORDINATOR.name else COORDINATOR,
         parse_children(child, children_file),
+        metrics=Address.parse(metrics) if metrics else None,
     )
     log_as_json()
     files = data.files(release.reading())
@@ -102,6 +105,7 @@ def serve(
             lambda: running.reload(parse_children(child, children_file)),
             site=name,
             address=str(running.address) if running.address else None,
+            metrics=str(running.metrics.address) if running.metrics else None,
             release=release.level,
             tls=not insecure,
         )

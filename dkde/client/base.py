@@ -57,13 +57,14 @@ class Client:
     def _call(self, use: Callable[[CoordinatorStub], T]) -> T:
         if self._closed:
             raise OptionError("the connection to the coordinator has been closed")
-        channel, connected = self._endpoint.channel(), self._connected
-        if connected is None or connected[0] is not channel:
-            connected = self._connected = channel, CoordinatorStub(channel)
-        try:
-            return use(connected[1])
-        except grpc.RpcError as failed:
-            raise self._endpoint.explain(failed) from None
+        with self._endpoint.calling() as channel:
+            connected = self._connected
+            if connected is None or connected[0] is not channel:
+                connected = self._connected = channel, CoordinatorStub(channel)
+            try:
+                return use(connected[1])
+            except grpc.RpcError as failed:
+                raise self._endpoint.explain(failed) from None
 
 
 def drain(call: Any, read: Callable[[Any], T]) -> T:

@@ -9,8 +9,8 @@ import pytest
 
 from dkde.common import errors, limits
 from dkde.common.rpc.endpoint import Endpoint
+from dkde.common.rpc.health import check_health
 from dkde.common.rpc.identity import COORDINATOR, Identity
-from dkde.common.rpc.server import check_health
 from dkde.proto.coordinator_pb2 import Query
 from support.cluster import wait_until
 from support.servers import POINTS, Gate, assert_pools, pooled_pdf, rows_of, write_rows

@@ -46,7 +46,8 @@ def disk_full_at(process, size):
 
 
 def stored(hub):
-    return {path.name: path.read_bytes() for path in (hub.state / "models").iterdir()}
+    paths = (hub.state / "models").iterdir()
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
 def test_a_coordinator_killed_while_saving_loses_no_model(running):
@@ -73,12 +74,12 @@ def test_a_full_disk_at_the_coordinator_loses_no_model(running):
 def test_nothing_leaves_a_site_whose_disk_is_full(running):
     federation, audit = running.cluster.connect(), running.east.state / "audit.jsonl"
     federation.fit("x")
-    before = audit.read_bytes()
-    with (
-        disk_full_at(running.east, len(before) + 10),
-        pytest.raises(errors.StorageError, match="site east: it cannot write its audit log"),
-    ):
-        federation.fit("x")
+    before, tls = audit.read_bytes(), running.cluster.tls("site", "east")
+    with disk_full_at(running.east, len(before) + 10):
+        health = run("site", "health", "--listen", running.east.address, "--tls", tls)
+        with pytest.raises(errors.StorageError, match="site east: it cannot write its audit log"):
+            federation.fit("x")
+    assert (health.returncode, "it cannot write its audit log" in health.stderr) == (1, True)
     assert_pools(federation.fit("x"), ["east"])
     assert audit.read_bytes().startswith(before)
     _cut_short, *later = audit.read_bytes().removeprefix(before).splitlines()

@@ -11,6 +11,7 @@ from dkde.common.rpc import certificates, endpoint
 from dkde.common.rpc.authority import Authority
 from dkde.common.rpc.children import parse_children
 from dkde.common.rpc.identity import Identity
+from dkde.site_node import dialler
 from support.cluster import wait_until
 from support.servers import Gate, addresses, assert_pools
 
@@ -48,13 +49,16 @@ def start_tree(servers):
 
 
 @pytest.mark.parametrize("name", ["leaf", "relay", "caller", "coordinator"])
-def test_a_certificate_expires_on_an_open_connection_unless_renewed(servers, let_days_pass, name):
+def test_a_certificate_expires_on_an_open_connection_unless_renewed(
+    servers, let_days_pass, name, monkeypatch
+):
+    monkeypatch.setattr(dialler, "_REFUSED_SECONDS", 0.05)
     folder = servers.tls("coordinator") if name == "coordinator" else servers.tls("site", name)
     servers.authority.renew(folder, days=1)
     federation, reloads = start_tree(servers)
     let_days_pass(2)
     with pytest.raises(errors.Error, match=f"the certificate of [a-z]+ {name} expired"):
-        federation.fit("x", timeout=1)
+        federation.fit("x", timeout=0.5)
 
     servers.authority.renew(folder)
     reloads[folder]()

@@ -11,6 +11,7 @@ import dkde
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
 from dkde.common.tables.opening import open_shard
+from dkde.common.watchdog import waiting
 from dkde.coordinator.server import Coordinator, CoordinatorConfig
 from dkde.site_node.policy import ServedColumns
 from dkde.site_node.release_rows import ReleaseRows
@@ -53,7 +54,7 @@ def assert_pools(model, names):
 
 @dataclass
 class Gate:
-    """A level of release that holds each request until `opened`, or until it is cancelled."""
+    """A level of release that holds each request, as a slow database would, until `opened`."""
 
     level: object = None
     opened: threading.Event = field(default_factory=threading.Event)
@@ -67,7 +68,8 @@ class Gate:
         if hasattr(request.question, "selection"):
             self.waiting.append(request)
             try:
-                wait_until(lambda: cancellation.check() or self.opened.is_set())
+                with waiting():
+                    wait_until(lambda: cancellation.check() or self.opened.is_set())
             finally:
                 self.waiting.pop()
         return self.level.ask(request, cancellation)
