@@ -1,6 +1,5 @@
 """A CSV or TSV file, plain or gzipped, read in blocks of rows on all cores."""
 
-import io
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -185,8 +184,8 @@ class DelimitedTable(TableFile):
 def _layout_of(file: File, lines: list[bytes]) -> CsvLayout:
     """The layout that a file's first lines show."""
     first = file.header_line or 1
-    content = io.BytesIO(b"".join(lines[first - 1 :]))
-    start = io.TextIOWrapper(content, "utf-8-sig", "replace").read()
+    start = b"".join(lines[first - 1 :]).decode("utf-8-sig", "replace")
+    start = start.replace("\r\n", "\n").replace("\r", "\n")
     if not start.strip(' \t\n,;|"'):
         raise DataError("a file is empty; it needs at least a header", str(file.path))
     if b"\0" in lines[0]:

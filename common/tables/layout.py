@@ -7,7 +7,10 @@ rows above for a title, or the whole file for one column.
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
 
 from dkde.common.cells import Content, decimal_marks, family, read_cell
@@ -54,8 +57,40 @@ class CsvLayout:
         return _settle_mark(cells, self.delimiter, self.proven_marks)
 
 
+# A layout without decimal marks, and the first cells of each column.
+_Sample = tuple[CsvLayout, Sequence[Sequence[str]]]
+
+
 def find_layout(start: str, path: Path) -> CsvLayout:
-    """The layout under which most of a file's first lines are rows of one table."""
+    """The layout of a file that has these first lines."""
+    layout, columns = _regular_table(start) or _likeliest_table(start, path)
+    proofs = [_first_proof(_punctuated(cells)) for cells in columns]
+    proven = frozenset(filter(None, proofs))
+    marks = {
+        position: mark
+        for position, cells in enumerate(columns)
+        if (mark := proofs[position] or _settle_mark(cells, layout.delimiter, proven))
+    }
+    return CsvLayout(layout.delimiter, layout.names, layout.header_lines, marks, proven)
+
+
+def _regular_table(start: str) -> _Sample | None:
+    """The table, if each line has a cell for each name in the first. It is quick to find."""
+    header, _, below = start.removesuffix("\n").partition("\n")
+    layout = None if header.count('"') % 2 else _layout_of_names(header)
+    if layout is None:
+        return None
+    delimiter, width, lines = layout.delimiter, len(layout.names), below.split("\n")
+    if width == 1 and ("" in lines or any(each in below for each in _DELIMITERS + " ")):
+        return None
+    if set(map(str.count, lines, repeat(delimiter))) != {width - 1}:
+        return None
+    cells = below.replace('"', "").replace("\n", delimiter).split(delimiter)
+    return layout, [cells[position::width] for position in range(width)]
+
+
+def _likeliest_table(start: str, path: Path) -> _Sample:
+    """The table of which most of the lines are rows."""
     texts = _row_texts(start)
     _, delimiter, width = max(_candidates(texts), key=lambda candidate: candidate[0])
     rows = [cells_of(text, delimiter) for text in texts]
@@ -75,16 +110,20 @@ def find_layout(start: str, path: Path) -> CsvLayout:
     if delimiter == _NO_DELIMITER and _are_numbered(texts[at + 1 :]):
         advice = ", or put quotation marks around cells that are whole values"
         raise DataError(_ROW_NAMES + advice, place)
-    columns = list(zip(*sample, strict=False))[:width] or [()] * width
-    proofs = [_first_proof(_punctuated(cells)) for cells in columns]
-    proven = frozenset(filter(None, proofs))
-    marks = {
-        position: mark
-        for position, cells in enumerate(columns)
-        if (mark := proofs[position] or _settle_mark(cells, delimiter, proven))
-    }
     names, lines = _read_header(texts[at], delimiter, path, line)
-    return CsvLayout(delimiter, (names + [""] * width)[:width], lines, marks, proven)
+    layout = CsvLayout(delimiter, (names + [""] * width)[:width], lines)
+    return layout, list(zip(*sample, strict=False))[:width]
+
+
+@lru_cache(maxsize=16)
+def _layout_of_names(line: str) -> CsvLayout | None:
+    """The layout that a first line shows, if it has nothing but names."""
+    with suppress(DataError):
+        layout = header_layout(line, Path(), 1)
+        cells = cells_of(line, layout.delimiter)
+        if all(map(_may_be_name, cells)) and not cells[0].startswith("#"):
+            return layout
+    return None
 
 
 def header_layout(start: str, path: Path, line: int) -> CsvLayout:
