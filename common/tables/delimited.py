@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from dkde.common.cells import read_cell
 from dkde.common.errors import DataError
 from dkde.common.tables.arrow import text_from_arrow
-from dkde.common.tables.column import Column, Typed
+from dkde.common.tables.column import Column
 from dkde.common.tables.layout import PUNCTUATED, CsvLayout, find_layout, header_layout, is_value
 from dkde.common.tables.lines import LONGEST_ROW, Block, Joined, first_lines, read_blocks
 from dkde.common.tables.plain import values_from_text
@@ -108,7 +108,7 @@ class DelimitedTable(TableFile):
         marks: dict[str, str | None] = {}
         for name, (position, _) in scan.columns.items():
             if scan.lenient:
-                marks[name] = table.usual_mark
+                marks[name] = scan.marks.get(name) or table.usual_mark
                 continue
             marks[name] = table._layout.marks.get(position)
             if marks[name] is None and _punctuated(cells[str(position)]):
@@ -199,10 +199,15 @@ def _layout_of(file: File, lines: list[bytes]) -> CsvLayout:
 
 def _column(cells: pa.ChunkedArray, use: Use, mark: str | None, lenient: bool) -> Column:
     """Some cells, with the plain ones converted unless their text is needed."""
-    if use != "text" and not lenient:
-        values = values_from_text(cells.chunk(0), mark)
-        if use == "values" or isinstance(values, Typed) or len(values.cells) == 1:
-            return values
+    # A test for equality needs the text if any cell is a name, which a lenient read may not ask.
+    if use == "values" or (use == "equality" and not lenient):
+        column = values_from_text(cells.chunk(0), mark)
+        is_plain = len(column.cells) == 1
+        # Values alone are quicker to read, but they forget the mark that a missing code may need.
+        if is_plain and column.parsed and mark != "," and not lenient:
+            return column.parsed
+        if is_plain or use == "values":
+            return column
     return replace(text_from_arrow(cells), mark=mark)
 
 

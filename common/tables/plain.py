@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkde.common.tables.arrow import from_arrow, text_from_arrow
-from dkde.common.tables.column import Column, Typed
+from dkde.common.tables.column import Text, Typed
 
 # Exactly the finite numbers that Arrow converts.
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
@@ -35,19 +35,16 @@ _TO_POINT = {",": bytes.maketrans(b",.", b".,"), None: bytes.maketrans(b".", b",
 _Converted = tuple[Typed | None, pa.StringArray | None]
 
 
-def values_from_text(cells: pa.StringArray, mark: str | None) -> Column:
+def values_from_text(cells: pa.StringArray, mark: str | None) -> Text:
     """Convert text that is wanted for its numbers or times, with its decimal `mark` if known."""
     if cells.null_count == len(cells):
-        return text_from_arrow(cells)
+        return replace(text_from_arrow(cells), mark=mark)
     parsed, rest = _numbers(cells, mark)
     if parsed is None:
         first = _first(cells)
         for pattern, kind in _TIMES.items():
             if re.match(pattern, first):
                 parsed, rest = _convert(cells, cells, pattern, kind)
-    # A decimal comma stays known, for the values that are declared missing.
-    if parsed and rest is None and mark != ",":
-        return parsed
     text = text_from_arrow(pa.nulls(len(cells)) if rest is None else rest)
     return replace(text, mark=mark, parsed=parsed)
 

@@ -13,7 +13,6 @@ from dkde.common.cells import read_cell
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables import lines
-from dkde.common.tables.column import Typed
 from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.delimited import DelimitedTable
 from dkde.common.tables.files import FileShard
@@ -215,7 +214,7 @@ def test_the_shortcut_gives_the_values_of_the_rules(mark):
     everything, converted = NUMBERS + TIMES + odd, set()
     for cells in [*([cell] for cell in everything), everything, *([t, *TIMES] for t in TIMES)]:
         column = values_from_text(pa.array(cells, pa.string()), mark)
-        parsed = column if isinstance(column, Typed) else column.parsed
+        parsed = column.parsed
         for row, cell in enumerate(cells):
             if parsed and not np.isnan(value := parsed.numbers()[row]):
                 assert (parsed.content, value) == read_cell(cell, mark)
@@ -229,3 +228,11 @@ def test_each_column_has_its_own_decimal_mark(read):
     content = "x\ty\n" + "1\t1\n" * 300 + "1,234\t1.234\n1,5\t1.5\n"
     assert_array_equal(read(content)[-2:], [1.234, 1.5])
     assert_array_equal(read(content, "y")[-2:], [1.234, 1.5])
+
+
+@pytest.mark.parametrize(("lenient", "other"), [(False, ""), (True, ""), (True, "2024-01-01;1\n")])
+def test_a_code_for_missing_may_have_a_decimal_comma(tmp_path, lenient, other):
+    (tmp_path / "a.csv").write_text(f"x;y\n{other}9,999;1\n9,9990;1\n1,5;1\n")
+    shard = FileShard([str(tmp_path / "a.csv")], conventions=Conventions({"x": ["9,999"]}))
+    [batch] = shard.read(Selection(("x",)), lenient=lenient)
+    assert_array_equal(batch.values[-3:, 0], [np.nan, np.nan, 1.5])
