@@ -1,4 +1,7 @@
-"""Long messages as streams of chunks, with heartbeats while they are being made."""
+"""Long messages as streams of chunks, with heartbeats while they are being made.
+
+Heartbeats keep an even pace, so they show nothing of the work. A `Watchdog` ends work that stalls.
+"""
 
 import io
 import threading

@@ -63,7 +63,8 @@ def holding(state: Path) -> Iterator[None]:
 def _log_outcome(reload: Callable[[], None]) -> None:
     try:
         reload()
-    except Error as error:
-        logger.error("not reloaded", extra={"fields": {"error": str(error)}})
+    except Exception as error:  # No file, however bad, may stop the server.
+        is_ours = isinstance(error, Error)
+        logger.error("not reloaded", exc_info=not is_ours, extra={"fields": {"error": str(error)}})
     else:
         log("reloaded")

@@ -237,7 +237,8 @@ def _until_silent(call: Call, silence: Silence) -> Iterator[Chunk]:
                 inbox.put(chunk)
             inbox.put(None)
         except grpc.RpcError as failed:
-            inbox.put(failed)
+            # The traceback would keep the last chunk in a cycle.
+            inbox.put(failed.with_traceback(None))
 
     threading.Thread(target=read, name="dkde-read", daemon=True).start()
 
