@@ -106,7 +106,7 @@ class MaskedLevel(Level):
         """Two exchanges: the sites offer keys, and then send their shares."""
         question = replace(question, seed=0, count_reasons=self.sites.count_reasons)
         # Sites that count the reasons also know of snapshots.
-        is_later = self._first_total is not None and self.sites.count_reasons
+        is_later = self.sites.has_masked_run and self.sites.count_reasons
         run = Run(question, secrets.token_bytes(16), self.sites.snapshot if is_later else b"")
         layout = Layout.of(run.question)
         memory.require(_SHARE_COPIES * layout.payload_bytes, "add up the masked shares")
@@ -114,6 +114,7 @@ class MaskedLevel(Level):
         step = SendShare(run, offers)
         self.sites.snapshot = step.snapshot
         reply = self.sites.ask(step)
+        self.sites.has_masked_run = True
         total = layout.unpack(reply.total(Share), len(offers))
         if self._first_total is None:
             self._first_total = total

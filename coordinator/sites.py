@@ -30,6 +30,7 @@ class Sites:
     reuse: bool = False
     count_reasons: bool = False  # whether all masked sites can say why they leave rows out
     snapshot: bytes = field(default_factory=lambda: secrets.token_bytes(8))  # its name
+    has_masked_run: bool = False  # after which the snapshot has the name that the run gave it
 
     rounds: int = 0
     bytes_up: Counter[str] = field(default_factory=Counter)

@@ -137,7 +137,8 @@ def _any_of(masks: list[Flags]) -> Flags:
 
 def _is_finite(values: Floats) -> bool:
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(values.sum()))
+        # Three times as fast as `sum`, whose care for rounding is not needed here.
+        return bool(np.isfinite(np.einsum("ij->", values)))
 
 
 def _unwanted(batch: Batch, selection: Selection, finite: bool) -> Iterator[Flags]:

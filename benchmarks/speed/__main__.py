@@ -6,6 +6,7 @@ from .automatic import automatic
 from .cold_start import cold_start
 from .interfaces import coordinator, files, ten_sites
 from .many_columns import many_columns, scikit_learn
+from .many_files import many_files
 from .peers import exact_sums, fits, many_dimensions, queries
 from .scale import scale
 from .survey import survey
@@ -18,6 +19,7 @@ _TARGETS = (
     many_columns,
     scikit_learn,
     files,
+    many_files,
     ten_sites,
     coordinator,
     scale,

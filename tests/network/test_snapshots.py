@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dkde
+from dkde.common.models.requests import DescribeRequest
 from dkde.common.privacy.mask_protocol import OfferKey, Offers, Run, SendShare
 from dkde.common.protocol.group import Group
 from dkde.common.protocol.messages import ALL, Summarise
@@ -15,6 +16,7 @@ from dkde.common.tables.file_source import Files
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.source import Source
 from dkde.coordinator import rounds
+from dkde.coordinator.describing import statistics
 from dkde.coordinator.exact import exact_logpdf
 from dkde.site_node import snapshots
 from dkde.site_node.masked import ReleaseMasked
@@ -188,6 +190,13 @@ def test_a_transaction_lasts_as_long_as_its_fit(data, level):
     if level == "rows":
         sites = [privacy.Wired(ReleaseRows(site.name, site.node.shard)) for site in sites]
     assert privacy.fit(growing(sites, data), bandwidth=0.3).n == 600
+    assert not opened
+    for name in NAMES:
+        for path in (data / name).iterdir():
+            path.write_text("x,y\n" + "".join(f"{x},{x}\n" for x in ROWS[:, 0]))
+    statistics.describe(
+        Group("", sites), DescribeRequest.parse(["x", "y"], 0.5, range=privacy.RANGES)
+    )
     assert not opened
 
     def interrupt(stage):
