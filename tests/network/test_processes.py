@@ -64,8 +64,11 @@ def test_a_coordinator_killed_while_saving_loses_no_model(running):
 
 def test_a_full_disk_at_the_coordinator_loses_no_model(running):
     before, federation = stored(running.hub), running.cluster.connect()
-    log = running.hub.log.stat().st_size
-    with disk_full_at(running.hub, log + 2000), pytest.raises(errors.StorageError, match="write"):
+    logs = max(path.stat().st_size for path in (running.hub.log, running.hub.state / "audit.jsonl"))
+    with (
+        disk_full_at(running.hub, logs + 2000),
+        pytest.raises(errors.StorageError, match=r"cannot write .*first.*\.dkde"),
+    ):
         federation.fit(["x", "y"], name="first", replace=True)
     assert stored(running.hub) == before
     assert_pools(federation.model("first"), ["east"])
