@@ -17,6 +17,11 @@ def subquery(query: str) -> str:
     return f"({query.rstrip().removesuffix(';')}\n)"
 
 
+def quoted(name: str) -> str:
+    """The name of a table or column, as SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def choose(noun: str, wanted: str | None, names: Sequence[str], place: str) -> str:
     """The sheet or table that is wanted, which may go unsaid if there is only one.
 

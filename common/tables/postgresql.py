@@ -1,6 +1,6 @@
 """A table or a query of PostgreSQL, streamed by ADBC in read-only transactions.
 
-Columns are selected by position, so no name from a request enters the SQL.
+The SQL names columns as the database itself does, so no text of a request enters it.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import pyarrow as pa
 from dkde.common.errors import DataError, UnreachableError
 from dkde.common.extras import import_extra
 from dkde.common.tables.arrow import from_arrow
-from dkde.common.tables.parts import choose, is_query, subquery
+from dkde.common.tables.parts import choose, is_query, quoted, subquery
 from dkde.common.tables.reader import RawRows
 from dkde.common.tables.source import Source, Table
 from dkde.common.tables.table import Scan, TableFile, Use
@@ -147,12 +147,10 @@ class PostgresTable(TableFile):
     def __init__(self, database: Postgres) -> None:
         self._database = database
         with database.transaction() as cursor:
-            relation = self._relation(cursor)
-            cursor.execute(f"SELECT * FROM {relation} AS t LIMIT 0")
+            self._from = f"FROM {self._relation(cursor)} AS t"
+            cursor.execute(f"SELECT * {self._from} LIMIT 0")
             self.names = cursor.fetch_arrow_table().column_names
-            aliases = [f"c{position}" for position in range(len(self.names))]
-            self._from = f"FROM {relation} AS t({', '.join(aliases)})"
-            self._types = self._column_types(cursor, aliases)
+            self._types = self._column_types(cursor)
 
     def count_rows(self, skip_empty: bool) -> int:
         with self._database.transaction() as cursor:
@@ -160,18 +158,16 @@ class PostgresTable(TableFile):
 
     def scan(self, scan: Scan) -> Iterator[RawRows]:
         selected = ", ".join(
-            _SELECTED.get(self._types[position], "{0}::text").format(f"c{position}")
-            for position, _ in scan.columns.values()
+            _SELECTED.get(self._types[at], "{0}::text").format(quoted(self.names[at]))
+            for at, _ in scan.columns.values()
         )
         start = 0
         with self._database.transaction() as cursor:
             cursor.execute(f"SELECT {selected} {self._from}")
             for batch in cursor.fetch_record_batch():
                 columns = {
-                    name: from_arrow(name, _converted(array, self._types[position], use))
-                    for (name, (position, use)), array in zip(
-                        scan.columns.items(), batch.columns, strict=True
-                    )
+                    name: from_arrow(name, _converted(batch[number], self._types[at], use))
+                    for number, (name, (at, use)) in enumerate(scan.columns.items())
                 }
                 yield RawRows(columns, range(start, start + len(batch)), self._place)
                 start += len(batch)
@@ -181,19 +177,22 @@ class PostgresTable(TableFile):
         part = self._database.part
         if part and is_query(part):
             return subquery(part)
-        quoted = {}
+        tables = {}
         for short, full, sql, is_partition in _rows(cursor, _TABLES):
             is_qualified = part is not None and full.casefold() == part.casefold()
             if part is not None or not is_partition:
-                quoted[full if is_qualified or short is None else short] = sql
-        return quoted[choose("table", part, list(quoted), self._database.url)]
+                tables[full if is_qualified or short is None else short] = sql
+        return tables[choose("table", part, list(tables), self._database.url)]
 
-    def _column_types(self, cursor: "Cursor", aliases: list[str]) -> list[str]:
+    def _column_types(self, cursor: "Cursor") -> list[str]:
+        # A query may give two columns one name.
+        aliases = [f"c{position}" for position in range(len(self.names))]
         # The join makes one row of nulls, and coalesce turns a domain into its base type.
         types = ", ".join(f"pg_typeof(coalesce({alias}, NULL))" for alias in aliases)
         query = f"""
             SELECT typname::text
-            FROM (SELECT) AS one LEFT JOIN (SELECT * {self._from} LIMIT 0) AS nulls ON true,
+            FROM (SELECT) AS one
+                 LEFT JOIN (SELECT * {self._from} LIMIT 0) AS nulls({", ".join(aliases)}) ON true,
                  unnest(ARRAY[{types}]) WITH ORDINALITY AS columns(type, number)
                  JOIN pg_type ON pg_type.oid = type
             ORDER BY number

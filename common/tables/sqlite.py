@@ -1,7 +1,8 @@
 """A table or a query of a SQLite file, which is opened read-only.
 
 Python's own module reads it, because it keeps each cell's type. Arrow's drivers take a column's
-type from its first rows. Columns are selected by position, so no name in a request becomes SQL.
+type from its first rows. The SQL names columns as the database itself does, so no text of a
+request enters it.
 """
 
 import sqlite3
@@ -16,7 +17,7 @@ import numpy as np
 
 from dkde.common.errors import DataError
 from dkde.common.tables.column import Column, Typed
-from dkde.common.tables.parts import choose, is_query, subquery
+from dkde.common.tables.parts import choose, is_query, quoted, subquery
 from dkde.common.tables.reader import RawRows
 from dkde.common.tables.source import Source, Table
 from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
@@ -84,8 +85,8 @@ class SqliteTable(TableFile):
             )
             self.close = weakref.finalize(self, self._connection.close)
             self._connection.text_factory = lambda stored: stored.decode(errors="replace")
-            self._relation = self._find(part)
-            header = self._connection.execute(f"SELECT * FROM {self._relation} LIMIT 0")
+            self._from = self._find(part)
+            header = self._connection.execute(f"{self._select('*')} LIMIT 0")
             self.names = [column[0] for column in header.description]
 
     def freeze(self) -> None:
@@ -97,14 +98,14 @@ class SqliteTable(TableFile):
             else:
                 # In the other modes an open transaction would lock writers out.
                 self._connection.execute(f"CREATE TEMP TABLE frozen AS {self._select('*')}")
-                self._relation = "temp.frozen"
+                self._from = "temp.frozen AS t"
 
     def count_rows(self, skip_empty: bool) -> int:
         with self._errors():
             return self._connection.execute(self._select("count(*)")).fetchone()[0]
 
     def scan(self, scan: Scan) -> Iterator[RawRows]:
-        selected = ", ".join(f"c{position}" for position, _ in scan.columns.values())
+        selected = ", ".join(f"t.{quoted(self.names[at])}" for at, _ in scan.columns.values())
         start = 0
         with self._errors():
             cursor = self._connection.execute(self._select(selected or "NULL"))
@@ -119,16 +120,14 @@ class SqliteTable(TableFile):
     def _find(self, part: str | None) -> str:
         """The SQL for the table or query."""
         if part and is_query(part):
-            return subquery(part)
+            return f"{subquery(part)} AS t"
         tables = [name for (name,) in self._connection.execute(_TABLES)]
-        quoted = choose("table", part, tables, str(self._path)).replace('"', '""')
+        name = choose("table", part, tables, str(self._path))
         # An index would give the rows in another order for each choice of columns.
-        return f'main."{quoted}" NOT INDEXED'
+        return f"main.{quoted(name)} AS t NOT INDEXED"
 
     def _select(self, selected: str) -> str:
-        aliases = ", ".join(f"c{position}" for position in range(len(self.names)))
-        rows = f"WITH dkde_rows({aliases}) AS (SELECT * FROM {self._relation})"
-        return f"{rows} SELECT {selected} FROM dkde_rows"
+        return f"SELECT {selected} FROM {self._from}"
 
     def _place(self, row: int) -> str:
         return f"{self._path}, row {row + 1}"

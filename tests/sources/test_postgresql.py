@@ -137,6 +137,15 @@ def test_a_snapshot_keeps_its_rows_and_blocks_no_one(database):
     wait_until(lambda: sessions(database) == 0)
 
 
+def test_a_table_that_is_altered_during_a_fit_gives_no_other_column(database):
+    snapshot = open_source([create(database, "west")]).snapshot()
+    assert FileShard(snapshot).columns() == ("x", "y")
+    database.run("ALTER TABLE west DROP x, ADD secret float8 DEFAULT 7")
+    (batch,) = FileShard(snapshot).read(Selection(("y",)))
+    assert batch.values[:, 0].tolist() == rows_of("west")["y"].tolist()
+    snapshot.close()
+
+
 def test_a_connection_that_is_lost_part_way_is_no_short_table(database):
     query = """SELECT i AS x, CASE WHEN i = 50000 THEN pg_terminate_backend(pg_backend_pid()) END
                FROM generate_series(1, 100000) AS i"""

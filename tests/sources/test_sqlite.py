@@ -56,10 +56,10 @@ def test_a_stray_cell_is_an_error_or_at_a_private_site_changes_no_other(path, st
 
 
 def test_several_tables_need_a_choice(path):
-    create(path, [3, 1, 2], 'CREATE VIEW "my ""view" AS SELECT x + 1 AS x FROM visits')
+    create(path, [3, 1, 2], 'CREATE VIEW "my ""view" AS SELECT x + 1 AS "x""; --" FROM visits')
     with pytest.raises(dkde.DataError, match=r"several tables; add #NAME.*'visits'"):
         dkde.fit(path, "x")
-    assert values(f'{path}#My "View', "x")[0].tolist() == [4, 2, 3]
+    assert values(f'{path}#My "View', 'x"; --')[0].tolist() == [4, 2, 3]
     assert values(f"{path}#SELECT -x AS y FROM visits WHERE n > 0;", "y")[0].tolist() == [-1, -2]
 
 
