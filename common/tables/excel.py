@@ -24,7 +24,7 @@ from dkde.common.tables.column import Column
 from dkde.common.tables.parts import choose
 from dkde.common.tables.reader import RawRows
 from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
-from dkde.common.tables.table import File, Scan, TableFile, Use
+from dkde.common.tables.table import File, Scan, TableFile
 
 fastexcel = import_extra("fastexcel", "excel", "reading an Excel workbook")
 
@@ -55,8 +55,8 @@ class ExcelTable(TableFile):
         for start in range(0, len(below), scan.batch_rows):
             rows = below[start : start + scan.batch_rows]
             columns = {
-                name: sheet.column(position, rows, use, scan.lenient)
-                for name, (position, use) in scan.columns.items()
+                name: sheet.column(position, rows, name, scan)
+                for name, (position, _) in scan.columns.items()
             }
             yield RawRows(columns, rows, lambda row: f"{sheet.place}, row {row + 1}")
 
@@ -86,14 +86,14 @@ class _Sheet:
         filled = np.any([_present(column) for column in self.texts.columns], axis=0)
         return np.flatnonzero(filled[header + 1 :]) + header + 1
 
-    def column(self, position: int, rows: Integers, use: Use, lenient: bool) -> Column:
+    def column(self, position: int, rows: Integers, name: str, scan: Scan) -> Column:
         """Part of a column: as floats if all its cells are numbers, and otherwise as text."""
         views = (self.texts, self.floats, self.booleans, self.durations)
         texts, floats, booleans, durations = (view[position].take(rows) for view in views)
-        if not needs_text(use, lenient) and booleans.null_count == texts.null_count:
-            return from_arrow("", floats)
+        if not needs_text(name, scan) and booleans.null_count == texts.null_count:
+            return from_arrow(name, floats)
         readings = (each.to_pylist() for each in (texts, floats, booleans, durations.cast("int64")))
-        return spelled_column(list(map(_spell, *readings)), use, lenient)
+        return spelled_column(list(map(_spell, *readings)), name, scan)
 
     def ends_with_totals(self, rows: Integers) -> bool:
         """Whether the last row alone is labelled as one. Sum, also a surname, must add up too."""

@@ -17,6 +17,7 @@ from dkde.common.tables.parts import choose, is_query, quoted, subquery
 from dkde.common.tables.reader import RawRows
 from dkde.common.tables.source import Source, Table
 from dkde.common.tables.table import Scan, TableFile, Use
+from dkde.common.watchdog import waiting
 
 if TYPE_CHECKING:
     from adbc_driver_manager.dbapi import Connection, Cursor
@@ -36,6 +37,7 @@ _SETTINGS = """
 SELECT set_config('synchronize_seqscans', 'off', true),
        set_config('max_parallel_workers_per_gather', '0', true),
        set_config('enable_indexonlyscan', 'off', true),
+       set_config('lock_timeout', '60s', true),
        set_config('idle_in_transaction_session_timeout', '0', true),
        set_config('client_encoding', CASE getdatabaseencoding()
                   WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END, true)
@@ -103,7 +105,8 @@ class Postgres(Source):
         address, _, settings = self.url.partition("?")
         try:
             url = f"{address}?{_CONNECTION_DEFAULTS}&{settings}"
-            connection = dbapi.connect(url, autocommit=True)
+            with waiting():
+                connection = dbapi.connect(url, autocommit=True)
         except dbapi.Error as error:
             raise UnreachableError("cannot connect to the database", self._detail(error)) from None
         try:
@@ -148,8 +151,9 @@ class PostgresTable(TableFile):
         self._database = database
         with database.transaction() as cursor:
             self._from = f"FROM {self._relation(cursor)} AS t"
-            cursor.execute(f"SELECT * {self._from} LIMIT 0")
-            self.names = cursor.fetch_arrow_table().column_names
+            with waiting():
+                cursor.execute(f"SELECT * {self._from} LIMIT 0")
+                self.names = cursor.fetch_arrow_table().column_names
             self._types = self._column_types(cursor)
 
     def count_rows(self, skip_empty: bool) -> int:
@@ -163,8 +167,7 @@ class PostgresTable(TableFile):
         )
         start = 0
         with self._database.transaction() as cursor:
-            cursor.execute(f"SELECT {selected} {self._from}")
-            for batch in cursor.fetch_record_batch():
+            for batch in _batches(cursor, f"SELECT {selected} {self._from}"):
                 columns = {
                     name: from_arrow(name, _converted(batch[number], self._types[at], use))
                     for number, (name, (at, use)) in enumerate(scan.columns.items())
@@ -204,8 +207,21 @@ class PostgresTable(TableFile):
 
 
 def _rows(cursor: "Cursor", query: str) -> list[Any]:
-    cursor.execute(query)
-    return cursor.fetchall()
+    with waiting():
+        cursor.execute(query)
+        return cursor.fetchall()
+
+
+def _batches(cursor: "Cursor", query: str) -> Iterator[pa.RecordBatch]:
+    with waiting():
+        cursor.execute(query)
+        stream = cursor.fetch_record_batch()
+    while True:
+        with waiting():
+            batch = next(stream, None)
+        if batch is None:
+            return
+        yield batch
 
 
 def _converted(array: pa.Array, held: str, use: Use) -> pa.Array:

@@ -8,18 +8,20 @@ import pyarrow as pa
 from dkde.common.tables.arrow import text_from_arrow
 from dkde.common.tables.column import Column
 from dkde.common.tables.plain import values_from_text
-from dkde.common.tables.table import Use
+from dkde.common.tables.table import Scan
 
 
-def needs_text(use: Use, lenient: bool) -> bool:
+def needs_text(name: str, scan: Scan) -> bool:
     """Whether to spell even a column of nothing but numbers."""
-    return lenient or use == "text"
+    _, use = scan.columns[name]
+    return scan.lenient or use == "text"
 
 
-def spelled_column(cells: list[str | None], use: Use, lenient: bool) -> Column:
+def spelled_column(cells: list[str | None], name: str, scan: Scan) -> Column:
     """The column of these cells, in which None is a missing value."""
-    if use == "values" and not lenient:
-        return values_from_text(pa.array(cells, pa.string()), ".")
+    _, use = scan.columns[name]
+    if use == "values":
+        return values_from_text(pa.array(cells, pa.string()), scan.marks.get(name) or ".")
     return text_from_arrow(pa.array(cells, pa.large_string()))
 
 

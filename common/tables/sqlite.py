@@ -21,7 +21,7 @@ from dkde.common.tables.parts import choose, is_query, quoted, subquery
 from dkde.common.tables.reader import RawRows
 from dkde.common.tables.source import Source, Table
 from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
-from dkde.common.tables.table import Scan, TableFile, Use
+from dkde.common.tables.table import Scan, TableFile
 
 Cell = int | float | str | bytes | None
 
@@ -111,8 +111,8 @@ class SqliteTable(TableFile):
             cursor = self._connection.execute(self._select(selected or "NULL"))
             while rows := cursor.fetchmany(min(scan.batch_rows, _BATCH_ROWS)):
                 columns = {
-                    name: _column([row[number] for row in rows], use, scan.lenient)
-                    for number, (name, (_, use)) in enumerate(scan.columns.items())
+                    name: _column([row[number] for row in rows], name, scan)
+                    for number, name in enumerate(scan.columns)
                 }
                 yield RawRows(columns, range(start, start + len(rows)), self._place)
                 start += len(rows)
@@ -142,9 +142,9 @@ class SqliteTable(TableFile):
             ) from None
 
 
-def _column(cells: list[Cell], use: Use, lenient: bool) -> Column:
-    if needs_text(use, lenient) or not set(map(type, cells)) <= {int, float, NoneType}:
-        return spelled_column(list(map(_spell, cells)), use, lenient)
+def _column(cells: list[Cell], name: str, scan: Scan) -> Column:
+    if needs_text(name, scan) or not set(map(type, cells)) <= {int, float, NoneType}:
+        return spelled_column(list(map(_spell, cells)), name, scan)
     return Typed(np.array(cells, np.float64))
 
 

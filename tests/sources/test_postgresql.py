@@ -1,6 +1,7 @@
 """Tables and queries of a real PostgreSQL server."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 import dkde
 from dkde.cli.main import dkde as command_line
+from dkde.common import watchdog
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.locations import open_source, site_names
@@ -151,6 +153,17 @@ def test_a_connection_that_is_lost_part_way_is_no_short_table(database):
                FROM generate_series(1, 100000) AS i"""
     with pytest.raises(dkde.UnreachableError, match="connection to the database was lost"):
         values(f"{database.url}#{query}", "x")
+
+
+def test_a_slow_query_is_not_taken_for_a_stalled_disk(database):
+    sleepers = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(values, f"{database.url}#SELECT 1 AS x FROM pg_sleep(200)", "x")
+        wait_until(lambda: database.run(f"SELECT pid {sleepers}"))
+        waiting = len(watchdog._waiting)
+        database.run(f"SELECT pg_cancel_backend(pid) {sleepers}")
+    assert waiting == 1
+    assert "query failed" in str(read.exception())
 
 
 def test_a_wrong_password_or_table_is_named_but_not_shown(database, monkeypatch):
