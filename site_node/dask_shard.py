@@ -12,6 +12,7 @@ from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.shard import Batch, Shard
 from dkde.common.tables.source import Source, StoredShard
+from dkde.common.watchdog import waiting
 
 if TYPE_CHECKING:
     from dkde.common.tables.files import FileShard
@@ -63,13 +64,16 @@ class DaskShard(StoredShard):
             task = partial(_call_on_part, function)
             futures = client.map(task, parts, range(len(parts)), whole=whole, pure=False)[::-1]
             while futures:
-                yield self._result(client, futures.pop(), cancellation)
+                with waiting():
+                    result = self._result(client, futures.pop(), cancellation)
+                yield result
 
     def _connect(self) -> Any:
         try:
-            return self._distributed.Client(
-                self._address, timeout=PATIENCE_SECONDS, set_as_default=False
-            )
+            with waiting():
+                return self._distributed.Client(
+                    self._address, timeout=PATIENCE_SECONDS, set_as_default=False
+                )
         except (OSError, ValueError) as error:
             raise UnreachableError("its Dask scheduler cannot be reached", str(error)) from None
 

@@ -39,7 +39,7 @@ class Files(Source):
 
     def snapshot(self) -> "FileSnapshot":
         versions: list[_Version] = []
-        latest, writers = {}, Writers()
+        earlier, latest, writers = self._latest, {}, Writers()
         with readable():
             for key, found in self._list().items():
                 if S_ISDIR(found.status.st_mode):
@@ -47,7 +47,8 @@ class Files(Source):
 
                     versions.append(DeltaVersion.now(found))
                     continue
-                latest[key] = version = FileVersion.now(found, self._latest.get(key), writers)
+                is_new = bool(earlier) and key not in earlier
+                latest[key] = version = FileVersion.now(found, earlier.get(key), writers, is_new)
                 if not version.is_pending:
                     versions.append(version)
         self._latest = latest

@@ -41,8 +41,8 @@ class FileVersion:
     _opened: dict[int | None, Table] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
-    def now(cls, found: Found, earlier: Self | None, writers: Writers) -> Self:
-        """The file as it is, given how it was when last seen."""
+    def now(cls, found: Found, earlier: Self | None, writers: Writers, is_new: bool) -> Self:
+        """The file as it is, given how it was when last seen, or that it was not there."""
         size = found.status.st_size
         if earlier and 0 < earlier.length == size and earlier._is_untouched(found):
             return earlier
@@ -50,13 +50,15 @@ class FileVersion:
             kind = format_of(found.path, file)
             is_appended = earlier is not None and _starts_with(file, kind, *earlier.mark)
             has_grown = bool(earlier and is_appended and earlier._shows_growth(file, size))
+            has_grown |= is_new and not size
             length = kind.whole_bytes(file, found.status) if kind.whole_bytes else size
             if 0 < length == size or not writers.are_at_work(found.path, found.status, has_grown):
                 return cls(found, kind, size, _checksum(file, size), has_grown)
             if earlier and not is_appended:
                 problem = "a file is being written anew; try again when it is finished"
                 raise DataError(problem, str(found.path))
-            log.info("left out %d unfinished bytes of %s", size - length, found.path)
+            level = logging.INFO if has_grown else logging.WARNING
+            log.log(level, "left out the end of %s, which is still being written", found.path)
             return cls(found, kind, length, _checksum(file, length), has_grown, not length)
 
     @classmethod

@@ -36,7 +36,7 @@ class _Alike:
 
 @dataclass(frozen=True)
 class FileShard(RawShard, StoredShard):
-    """The rows of a source, or of the source that some paths stand for.
+    """The rows of a source, or of the source at some places: paths, patterns or a URL.
 
     `conventions` give further missing values and the order of dates, and `rename` the name under
     which a file's column is served. Rows that fail a condition of `only` are not part of the
@@ -44,7 +44,7 @@ class FileShard(RawShard, StoredShard):
     what a lenient read may not learn from the rows.
     """
 
-    paths: Sequence[str] | Source
+    places: Sequence[str] | Source
     conventions: Conventions = field(default_factory=Conventions)
     rename: Mapping[str, str] = field(default_factory=dict)
     only: Sequence[Condition] = ()
@@ -55,16 +55,16 @@ class FileShard(RawShard, StoredShard):
     may_change = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.paths, Source):
-            object.__setattr__(self, "paths", open_source(self.paths))
+        if not isinstance(self.places, Source):
+            object.__setattr__(self, "places", open_source(self.places))
 
     @property
     def source(self) -> Source:
-        assert isinstance(self.paths, Source)
-        return self.paths
+        assert isinstance(self.places, Source)
+        return self.places
 
     def reading_from(self, snapshot: Source) -> Self:
-        return replace(self, paths=snapshot)
+        return replace(self, places=snapshot)
 
     def columns(self) -> tuple[str, ...]:
         """The columns that every file has, as the first spells them."""
@@ -91,10 +91,10 @@ class FileShard(RawShard, StoredShard):
 
     def part(self, source: Source) -> "FileShard":
         """The shard of one of the sources into which its own splits."""
-        return replace(self, paths=source, _part_of=self.source)
+        return replace(self, places=source, _part_of=self.source)
 
     def whole(self) -> "FileShard":
-        return replace(self, paths=self._part_of or self.source, only=(), _part_of=None)
+        return replace(self, places=self._part_of or self.source, only=(), _part_of=None)
 
     def distinct(self, column: str) -> tuple[str, ...]:
         """A column's values in sorted order. Each picks out its rows as `=` in `only`."""

@@ -70,6 +70,8 @@ class ParquetTable(TableFile):
     def _open(self, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
         try:
             with pa.OSFile(self._path) as source:
+                if source.size() != self._length:
+                    raise DataError("a file has changed while it was read; fit again", self._path)
                 yield pq.ParquetFile(
                     source,
                     metadata=footer,

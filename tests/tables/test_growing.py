@@ -91,6 +91,17 @@ def test_a_new_file_is_left_out_until_it_can_be_read(tmp_path, content):
         assert column(shard) == [1, 2]
 
 
+def test_a_file_that_a_site_sees_appear_may_be_empty_at_first(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"y\n1\n")
+    shard = FileShard([str(tmp_path)])
+    assert column(shard) == [1]
+    (tmp_path / "b.csv").touch()
+    assert column(shard) == column(shard) == [1]
+    os.utime(tmp_path / "b.csv", (0, 0))
+    with pytest.raises(DataError, match="empty"):
+        column(shard)
+
+
 def test_a_gzip_file_grows_by_whole_members(tmp_path):
     path, shard = tmp_path / "a.csv.gz", FileShard([str(tmp_path)])
     path.write_bytes(gzip.compress(b"y\n1\n"))

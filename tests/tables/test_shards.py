@@ -132,7 +132,7 @@ def test_distinct_values_split_the_rows(tmp_path):
     shard = saved(tmp_path, b"x,site\n1,007\n2,7\n3,A1\n4,7.0\n,\n")
     split = {
         value: values(
-            FileShard(shard.paths, only=[Condition("site", "=", value)]), Selection(("x",))
+            FileShard(shard.source, only=[Condition("site", "=", value)]), Selection(("x",))
         ).tolist()
         for value in shard.distinct("site")
     }
