@@ -62,7 +62,8 @@ def fit(
     ----------
     shards : array_like, frame or path, or a list or dict of them
         The rows of each site. A dict of frames, paths or 2-D arrays also names the sites. An
-        array's columns are named `x0`, `x1`, and so on.
+        array's columns are named `x0`, `x1`, and so on. A path may name a sheet or a table, as in
+        `book.xlsx#2024` and `postgresql://host/clinic#visits`.
     columns : str or iterable of str, optional
         The axes of the density. By default, all columns except the `weights`, `counts` and
         `label`. Those three may also be arrays: one with a value for each row of all the shards,

@@ -46,7 +46,7 @@ def local(
     Parameters
     ----------
     paths : str or path, or an iterable of them
-        A file, folder or glob for each site, up to 32 sites.
+        A file, folder, glob or table of a database for each site, up to 32 sites.
     split_by : str, optional
         Make a site for each value of this column, and not for each path.
     missing : str, list of str or dict, optional
