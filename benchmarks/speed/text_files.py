@@ -1,4 +1,4 @@
-"""A site's pass over delimited text, against DuckDB's sum over the same files."""
+"""Reading delimited text, against DuckDB's sum over the same file."""
 
 import tempfile
 from collections.abc import Iterator
@@ -6,9 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-import numpy as np
 
-import dkde
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.lenient import Reading
@@ -17,30 +15,28 @@ from tests.support.data import mixture
 from .interfaces import write_table
 from .timing import Result, race, within
 
-_COLUMNS = ("x0", "x1")
-
 
 def text_files() -> Iterator[Result]:
-    """Many small files, and a private site's reading. `files` times one large file."""
-    with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name, "small"), mixture(10**6, 2)
-        folder.mkdir()
-        for number, part in enumerate(np.split(rows[:200_000], 2000)):
-            np.savetxt(folder / f"{number}.csv", part, "%s", ",", header="x0,x1", comments="")
-        # The method exact stops after the first round.
-        with dkde.local([folder]) as fed:
-            times = race(
-                partial(fed.fit, _COLUMNS, method="exact", bandwidth="normal"),
-                partial(_sum, folder / "*.csv"),
-            )
-        yield within("A site's pass over 2,000 CSV files of 100 rows, against DuckDB", *times, 3)
-
-        path = write_table(rows, Path(name, "rows.csv"))
-        private = FileShard([str(path)], reading=Reading())
-        times = race(
-            lambda: list(private.read(Selection(_COLUMNS), lenient=True)), partial(_sum, path)
+    """The reading alone. `files` times a site's whole pass, and `many_files` small files."""
+    with tempfile.TemporaryDirectory() as folder:
+        plain = write_table(mixture(2 * 10**6, 2), Path(folder, "plain.csv"))
+        quoted = Path(folder, "quoted.csv")
+        duckdb.sql(
+            f"COPY (SELECT *, 'north' AS ward FROM '{plain}') TO '{quoted}' (FORCE_QUOTE ward)"
         )
-        yield within("A private site's reading of 10⁶ lines of CSV, against DuckDB", *times, 3)
+        for work, path, reading, target in (
+            ("Reading 2×10⁶ rows of CSV", plain, None, 1.5),
+            ("  with a quoted label in each", quoted, None, 2),
+            ("  at a private site", plain, Reading(), 2),
+        ):
+            shard = FileShard([str(path)], reading=reading)
+            times = race(partial(_read, shard), partial(_sum, path))
+            yield within(f"{work}, against DuckDB", *times, target)
+
+
+def _read(shard: FileShard) -> None:
+    for _ in shard.read(Selection(("x0", "x1")), lenient=shard.reading is not None):
+        pass
 
 
 def _sum(path: Path) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dkde.common.arrays import Integers
+from dkde.common.arrays import Flags, Integers
 from dkde.common.errors import DataError
 from dkde.common.tables.table import File
 
@@ -34,17 +34,11 @@ class Block:
     @cached_property
     def line_starts(self) -> Integers:
         """The offset of each line, and then the block's length."""
-        codes = np.frombuffer(self.data, np.uint8)
-        ends = np.flatnonzero(codes == ord("\n"))
-        if b"\r" in self.data:
-            returns = np.flatnonzero(codes == ord("\r"))
-            alone = returns[codes.take(returns + 1, mode="clip") != ord("\n")]
-            ends = np.union1d(ends, alone) if len(alone) else ends
-        return np.concatenate(([0], ends + 1))
+        return np.concatenate(([0], np.flatnonzero(self._line_ends()) + 1))
 
-    @property
+    @cached_property
     def line_count(self) -> int:
-        return len(self.line_starts) - 1
+        return int(np.count_nonzero(self._line_ends()))
 
     def line(self, offset: int) -> int:
         """The number of the line in which a byte is."""
@@ -62,6 +56,16 @@ class Block:
         """The place of a byte, and some of its line from there."""
         excerpt, *_ = self.data[offset : offset + 200].splitlines() or [b""]
         return f"{self.place(offset)}: {excerpt.decode(errors='replace')!r}"
+
+    def _line_ends(self) -> Flags:
+        """Which bytes are the last of a line."""
+        codes = np.frombuffer(self.data, np.uint8)
+        ends = codes == ord("\n")
+        if b"\r" in self.data:
+            returns = codes == ord("\r")
+            returns[:-1] &= ~ends[1:]
+            ends |= returns
+        return ends
 
 
 @dataclass(frozen=True)
