@@ -10,6 +10,7 @@ from .many_files import many_files
 from .peers import exact_sums, fits, many_dimensions, queries
 from .scale import scale
 from .survey import survey
+from .text_files import text_files
 
 _TARGETS = (
     fits,
@@ -19,6 +20,7 @@ _TARGETS = (
     many_columns,
     scikit_learn,
     files,
+    text_files,
     many_files,
     ten_sites,
     coordinator,

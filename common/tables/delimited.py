@@ -111,7 +111,7 @@ class DelimitedTable(TableFile):
                 marks[name] = scan.marks.get(name) or table.usual_mark
                 continue
             marks[name] = table._layout.marks.get(position)
-            if marks[name] is None and _punctuated(cells[str(position)]):
+            if marks[name] is None and len(_punctuated(cells[str(position)])):
                 if len(group) > 1:
                     # Each file settles its own decimal mark.
                     return [rows for each in group for rows in cls._read(scan, [each])]
@@ -131,7 +131,7 @@ class DelimitedTable(TableFile):
         if position not in self._marks:
             splitter = self._splitter()
             columns = (splitter.split(block, [position])[0] for block in self._blocks(splitter))
-            marks = (self._layout.settle_mark(_punctuated(cells)) for cells in columns)
+            marks = (self._layout.settle_mark(_punctuated(each).to_pylist()) for each in columns)
             self._marks[position] = next(filter(None, marks), None)
         return self._marks[position]
 
@@ -232,9 +232,9 @@ class _Places:
         return [*(row.start() for row in self.splitter.rows(self.block)), len(self.block.data)]
 
 
-def _punctuated(cells: pa.ChunkedArray) -> list[str]:
+def _punctuated(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells that are numbers with a point or a comma."""
     text = b"".join(chunk.buffers()[2] for chunk in cells.chunks)
     if b"." not in text and b"," not in text:
-        return []
-    return cells.filter(pc.match_substring_regex(cells, PUNCTUATED.pattern)).to_pylist()
+        return cells[:0]
+    return cells.filter(pc.match_substring_regex(cells, PUNCTUATED.pattern))

@@ -66,7 +66,7 @@ class Splitter:
             rest = None
             if not (self.lenient or self._is_well_quoted(block.data)):
                 block = self._unpadded(block)
-                end = next(re.finditer(b"(?:%b)*" % self._row, block.data)).end()
+                end = next(re.finditer(b"(?>%b)*" % self._row, block.data)).end()
                 if end < len(block.data):
                     block, rest = replace(block, data=block.data[:end]), block.after(end)
             yield block
