@@ -124,7 +124,7 @@ limit: Limit | None = None
 
 def set_limit(size: int | None, owner: str, *, refuses: bool = True) -> None:
     """Limit this process to `size` bytes, or else to a share of what its machine allows."""
-    import psutil  # type: ignore[import-untyped]
+    import psutil
 
     global limit
     allowed = min(psutil.virtual_memory().total, cgroups.memory_limit())

@@ -2,7 +2,9 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -34,14 +36,13 @@ class OpenModel:
     used: float = 0.0  # when it was last asked for
     _building: threading.Lock = field(default_factory=threading.Lock)
 
-    def density(self, label: str | None) -> Density:
-        """One class's density, or that of all. Concurrent first queries build it only once."""
+    def evaluator(self, label: str | None, as_log: bool) -> Callable[[Floats], Floats]:
+        """The density of one class or of all, or its logarithm. This keeps the model alive."""
+        # Concurrent first queries build the densities only once.
         with self._building:
-            return self.fitted.density(label)
+            return partial(self._evaluate, self.fitted.density(label), as_log)
 
-    def evaluate(self, label: str | None, as_log: bool, points: Floats) -> Floats:
-        """The density, or its logarithm, at one batch of points."""
-        density = self.density(label)
+    def _evaluate(self, density: Density, as_log: bool, points: Floats) -> Floats:
         with memory.reserved(_QUERY_COPIES * points.nbytes, "answer this query"):
             return density.logpdf(points) if as_log else density.pdf(points)
 

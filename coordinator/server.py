@@ -253,8 +253,7 @@ class Coordinator(CoordinatorServicer):
         if is_exact:
             evaluate = self._service.exact(name, metadata, label, query.log, caller)
         else:
-            density = model.fitted.density(label)
-            evaluate = density.logpdf if query.log else density.pdf
+            evaluate = model.evaluator(label, query.log)
 
         def answer(content: bytes) -> messages.Values:
             values = evaluate(_points(content, len(metadata.kinds))).astype("<f8", copy=False)

@@ -21,6 +21,7 @@ from dkde.common.rpc.identity import Tls
 from dkde.common.tables.shard import Shard
 from dkde.common.version import VERSION
 from dkde.common.watchdog import Watchdog
+from dkde.site_node.admission import admitted
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class Policy:
             raise RefusedError(f"it does not answer {type(question).__name__}")
         self.columns.require(selection.used_columns)
         self.columns.require_as_described(selection)
-        return self.level.ask(request, cancellation)
+        with admitted(question):
+            return self.level.ask(request, cancellation)
 
     def _describe(self, request: Request, cancellation: Cancellation) -> Reply:
         if self.watchdog.has_stalled:

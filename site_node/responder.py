@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from dkde.common import limits
+from dkde.common import limits, memory
 from dkde.common.audit import AuditLog
 from dkde.common.errors import Error, RefusedError
 from dkde.common.limits import Slots
@@ -52,7 +52,8 @@ class Responder:
                 received = len(content := join(chunks))
                 request = wire.decode(Request, content)
                 reply = self._node.ask(request, cancellation)
-                content = wire.encode(reply)
+                with memory.reserved(wire.COPIES * memory.held_by(reply), "send its reply"):
+                    content = wire.encode(reply)
                 require_size(len(content))
         except Exception as error:
             reply = self._failure(public_error(error))

@@ -25,8 +25,6 @@ FORMAT_VERSION = 2
 _MAGIC = b"\x89DKDE\r\n\x1a"
 # The magic and the version, then each section's length and CRC-32.
 _HEADER = struct.Struct("<8sIQIQI")
-# The copies of a file that exist at one time, while protobuf writes or reads it.
-_COPIES = 4
 _BLOCK_BYTES = 2**20
 
 
@@ -35,7 +33,7 @@ def dumps(fitted: "FittedModel") -> bytes:
     limits.require("bytes of model", fitted.plain_bytes, limits.MESSAGE_BYTES)
     fitted = fitted.stored()
     version = 1 if all(each.is_plain for each in fitted.points.values()) else FORMAT_VERSION
-    with memory.reserved(_COPIES * memory.held_by(fitted.points), "store the model"):
+    with memory.reserved(wire.COPIES * memory.held_by(fitted.points), "store the model"):
         metadata, body = wire.encode(fitted.metadata), wire.to_message(fitted)
         body.ClearField("metadata")
         points = body.SerializeToString(deterministic=True)
@@ -66,7 +64,7 @@ def read(path: Path, source: str | None = None) -> "FittedModel":
     # This refuses another kind of file, or one past the limit, before all of it is read.
     source = source or str(path)
     read_metadata(path, source)
-    with memory.reserved(_COPIES * path.stat().st_size, f"open {source}"):
+    with memory.reserved(wire.COPIES * path.stat().st_size, f"open {source}"):
         return loads(_read_bytes(path), source)
 
 

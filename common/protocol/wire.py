@@ -32,6 +32,8 @@ from dkde.proto.array_pb2 import Array
 T = TypeVar("T")
 
 IGNORABLE = 100
+# The copies of a value's arrays that exist at one time, while protobuf writes or reads it.
+COPIES = 4
 _PACKAGE = "dkde.v1"
 _ELEMENTS = {"<f4", "<f8", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8"}
 

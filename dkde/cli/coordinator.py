@@ -41,6 +41,7 @@ coordinator.add_command(serving.health_command(_FROM_ENVIRONMENT))
     help="The earlier versions to keep of each model.",
 )
 @serving.metrics_option
+@serving.memory_option
 @serving.state_option("the models and the audit log")
 @security_options
 def serve(
@@ -50,6 +51,7 @@ def serve(
     share_models: bool,
     keep_versions: int,
     metrics: str | None,
+    memory: str | None,
     state: Path | None,
     tls: Path | None,
     insecure: bool,
@@ -70,6 +72,7 @@ def serve(
         raise OptionError("declare at least one site, with --site or in --sites-file")
 
     serving.refuse_unknown_settings()
+    serving.limit_memory(memory, "the coordinator")
     config = CoordinatorConfig(
         Address.parse(listen),
         sites(),

@@ -13,8 +13,10 @@ import platformdirs
 
 from dkde.cli.connection import Command, security_options
 from dkde.common.errors import OptionError
+from dkde.common.memory import DEFAULT_SHARE, set_limit
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import COORDINATOR, Identity, choose_tls
+from dkde.common.sizes import parse_size
 from dkde.common.tables.database_url import refuse_password
 
 
@@ -30,6 +32,13 @@ class _Words(click.types.StringParamType):
 
 
 WORDS = _Words()
+# The libraries alone take nearly this much.
+_LEAST_MEMORY = 300_000_000
+memory_option = click.option(
+    "--memory",
+    metavar="SIZE",
+    help=f"A limit such as 4GB. By default, {DEFAULT_SHARE:.0%} of what the system allows.",
+)
 repeated_option = partial(click.option, multiple=True, type=WORDS)
 
 
@@ -71,6 +80,14 @@ def sites_file_option(name: str, like: str) -> Callable[[Command], Command]:
 metrics_option = click.option(
     "--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over plain HTTP."
 )
+
+
+def limit_memory(given: str | None, owner: str, *, refuses: bool = True) -> None:
+    """Apply --memory, or its default, to this process."""
+    size = None if given is None else parse_size(given) or 0
+    if size is not None and size < _LEAST_MEMORY:
+        raise OptionError(f"--memory takes a size of at least 300MB, such as 4GB, not {given!r}")
+    set_limit(size, owner, refuses=refuses)
 
 
 def health_command(context_settings: dict[str, str]) -> click.Command:

@@ -45,6 +45,7 @@ _OPTIONS = (
     ),
     serving.sites_file_option("--children-file", like="--child"),
     serving.metrics_option,
+    serving.memory_option,
     serving.state_option("the audit log, the roster key and the ledger"),
     security_options,
 )
@@ -69,6 +70,7 @@ def serve(
     child: tuple[str, ...],
     children_file: Path | None,
     metrics: str | None,
+    memory: str | None,
     state: Path | None,
     tls: Path | None,
     insecure: bool,
@@ -84,6 +86,7 @@ def serve(
     from dkde.site_node.server import Site, SiteConfig
 
     serving.refuse_unknown_settings()
+    serving.limit_memory(memory, "the site", refuses=release.level == "rows")
     credentials = choose_tls(tls, insecure)
     name, state = _name_and_state(name, state, credentials)
     config = SiteConfig(
