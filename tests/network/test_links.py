@@ -12,6 +12,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import dkde
 from dkde.common.rpc.diagnosis import proxy_variable
+from support.cluster import wait_until
 from support.link import SlowLink
 
 WHOLE = {"method": "sample", "budget": 1.0, "bandwidth": "normal"}
@@ -21,19 +22,23 @@ def normal_rows(count):
     return {"x": np.random.default_rng(0).normal(size=count)}
 
 
-def test_replies_that_take_longer_than_the_timeout_are_not_silence(servers):
+def test_a_reply_that_takes_longer_than_the_timeout_is_not_silence(servers):
     federation = servers.federation(declared={"east": None})
-    link = servers.enter_context(SlowLink(servers.hub.address, 300_000))
-    servers.site("east", normal_rows(50_000), connect=link.address)
+    link = servers.enter_context(SlowLink(servers.hub.address, 400_000))
+    servers.site("east", normal_rows(125_000), connect=link.address)
     assert federation.status(timeout=60).ready
-    with ThreadPoolExecutor(2) as pool:
-        fits = [pool.submit(federation.fit, "x", timeout=1, **WHOLE) for _ in range(2)]
-    assert sum(fit.result().report.sites[0].bytes_up for fit in fits) > 1.2 * link.rate
-    assert [fit.result().n for fit in fits] == [50_000] * 2
+    with ThreadPoolExecutor(1) as pool:
+        fit = pool.submit(federation.fit, "x", timeout=1, **WHOLE)
+        wait_until(lambda: link.backlog > link.rate or fit.done())
+        # The site's answer to this queues behind the reply.
+        assert federation.status(timeout=0.8).ready
+    model = fit.result()
+    assert model.report.sites[0].bytes_up > 1.2 * link.rate
+    assert model.n == 125_000
 
 
 def test_a_download_leaves_little_for_a_ping_to_queue_behind(servers):
-    federation = servers.federation(servers.site("east", normal_rows(500_000)))
+    federation = servers.federation(servers.site("east", normal_rows(200_000)))
     federation.fit("x", name="m", **WHOLE)
     link = servers.enter_context(SlowLink(servers.hub.address, 10_000_000))
     with dkde.connect(str(link.address), servers.tls("analyst", "ada")) as far:

@@ -24,9 +24,9 @@ from support.privacy import RANGES, private_sites
 from support.servers import addresses, assert_pools, write_rows
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's thread clocks")
-TIMEOUT = 8
+TIMEOUT = 6
 # In real seconds, longer than that timeout.
-LONG = 0.6
+LONG = 0.45
 
 
 @dataclass
