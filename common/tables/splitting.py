@@ -14,7 +14,6 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from dkde.common.cells import is_missing
@@ -22,8 +21,6 @@ from dkde.common.errors import DataError
 from dkde.common.tables.lenient import leave_out
 from dkde.common.tables.lines import LONGEST_ROW, Block
 
-# In fewer bytes, Python matches a pattern in less time than Arrow takes to compile it.
-_SHORT_TEXT = 2**14
 _LONG_LINE = re.compile(rb"[^\r\n]{%d,}" % (LONGEST_ROW + 1))
 # Stands for a line that is too long. It is bad too, as its quotation mark is not closed.
 _BAD_LINE = b'"...'
@@ -64,7 +61,7 @@ class Splitter:
             if rest:
                 block = replace(rest, data=rest.data + block.data)
             rest = None
-            if not (self.lenient or self._is_well_quoted(block.data)):
+            if not (self.lenient or self._is_neatly_quoted(block)):
                 block = self._unpadded(block)
                 end = next(re.finditer(b"(?>%b)*" % self._row, block.data)).end()
                 if end < len(block.data):
@@ -77,7 +74,7 @@ class Splitter:
 
     def split(self, block: Block, positions: Collection[int]) -> pa.Table:
         """The columns at these positions, as text. Each is named by its position."""
-        if self._suits_arrow(block.data):
+        if self._suits_arrow(block):
             with suppress(pa.ArrowInvalid):
                 return self._parse(block.data, positions)
         try:
@@ -135,16 +132,22 @@ class Splitter:
             raise DataError(TOO_LONG, block.place(0))
         return block
 
-    def _is_well_quoted(self, data: bytes) -> bool:
-        """Whether each quoted cell starts with its quotation mark, and is closed."""
-        if b'"' not in data:
+    def _is_neatly_quoted(self, block: Block) -> bool:
+        """Whether quotation marks only enclose whole cells, or are doubled within those.
+
+        Most blocks pass this quick test, and the patterns judge the others.
+        """
+        if b'"' not in block.data:
             return True
-        rows = b"^(?:%b)*$" % self._row
-        if len(data) < _SHORT_TEXT:
-            return bool(re.fullmatch(rows, data))
-        offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
-        whole = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
-        return bool(pc.match_substring_regex(whole, rows).true_count)
+        codes = np.frombuffer(block.data, np.uint8)
+        quotes = np.flatnonzero(codes == ord('"'))
+        opening, closing = quotes[::2], quotes[1::2]
+        # Before a block's first byte comes its last, which ends a line.
+        outside = codes[opening - 1].tobytes() + codes[closing + 1].tobytes()
+        if len(quotes) % 2 or outside.translate(None, f'"\r\n{self.delimiter}'.encode()):
+            return False
+        # At a private site, each line must close what it opens.
+        return not (self.lenient and (quotes.searchsorted(block.line_starts) % 2).any())
 
     def _unpadded(self, block: Block) -> Block:
         """Without the spaces before quoted cells, as in `1, "a"`."""
@@ -153,13 +156,13 @@ class Splitter:
         padded = rb"(?<![^\r\n%b]) *(%b)" % (self._gap, self._quoted)
         return replace(block, data=re.sub(padded, rb"\1", block.data))
 
-    def _suits_arrow(self, data: bytes) -> bool:
+    def _suits_arrow(self, block: Block) -> bool:
         """False if Arrow could take a bad or blank line for a row, and not fail."""
-        if self.lenient and not self._is_well_quoted(data):
+        if self.lenient and not self._is_neatly_quoted(block):
             return False
         if self.width > 1 and not self.skip_empty:
             return True
-        lines = b"\n" + data.replace(b"\r", b"\n")
+        lines = b"\n" + block.data.replace(b"\r", b"\n")
         return not re.search(b"\n[%b]+\n" % re.escape(self._blank), lines)
 
     def _tidied(self, block: Block) -> bytes:

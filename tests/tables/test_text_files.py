@@ -156,7 +156,6 @@ def test_cells_are_those_that_python_wrote(tmp_path, monkeypatch, block, delimit
     monkeypatch.setattr(lines, "_READ_BYTES", block)
     rng, letters = np.random.default_rng(0), list('a1é,;\t|""\r\n \ufeff')
     rows = [["".join(rng.choice(letters, rng.integers(5))) for _ in "xyz"] for _ in range(200)]
-    rows *= 1 if block < 100 else 10
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter).writerows([list("xyz"), *rows])
     assert texts(tmp_path / "a.csv", file.getvalue().encode()) == rows
@@ -169,7 +168,7 @@ def test_at_a_private_site_each_line_is_read_as_it_is_alone(tmp_path, monkeypatc
     odd = [b"".join(pieces[k] for k in rng.integers(11, size=n)) + b"\n" for n in [*range(7)] * 40]
     alone = [row for line in odd for row in texts(path, header + line, lenient=True)]
     assert sum(all(row) for row in alone) > 10
-    assert texts(path, header + b"".join(odd) * 20, lenient=True) == alone * 20
+    assert texts(path, header + b"".join(odd), lenient=True) == alone
     monkeypatch.setattr(lines, "_READ_BYTES", 11)
     assert texts(path, header + b"".join(odd), lenient=True) == alone
 
@@ -198,6 +197,13 @@ def test_a_fault_among_small_files_is_placed(tmp_path, bad):
     with pytest.raises(DataError) as caught:
         scan_together(tmp_path, good, good, good + bad, b'x,y\n1,"a"\n')
     assert "2.csv, line 5" in caught.value.detail
+
+
+def test_at_a_private_site_no_quoted_cell_spans_lines(tmp_path):
+    for end in (b"\n", b"\r", b"\r\n"):
+        content = end.join([b"x,y", b'1,"a', b"2,b", b'3,c"', b""])
+        rows = texts(tmp_path / "a.csv", content, lenient=True)
+        assert rows == [["", ""], ["2", "b"], ["3", 'c"']]
 
 
 NUMBERS = ["1", "-0", "+1.5", "1,5", "1.234", "1,234", ".5", "5.", "1e3", "1,5E-3", "0.1", "9" * 25]
