@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import grpc
-from grpc_health.v1 import health_pb2_grpc
 
 from dkde.common.errors import Error
 from dkde.common.protocol.node import Cancellation
@@ -48,7 +47,7 @@ class Server:
             maximum_concurrent_rpcs=calls,
         )
         self._health = Health(check_disk)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
+        self._health.add_to(self.grpc)
         try:
             self.address = replace(listen, port=self._bind(str(listen), tls))
         except RuntimeError:
@@ -56,7 +55,7 @@ class Server:
 
     def stop(self, grace: float) -> None:
         """Refuse new calls, and give the running ones `grace` seconds to finish."""
-        self._health.enter_graceful_shutdown()
+        self._health.stopping.set()
         self.grpc.stop(grace).wait()
 
     def _bind(self, address: str, tls: Tls | None) -> int:
