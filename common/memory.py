@@ -27,6 +27,7 @@ _SPARE = 0.7
 # A step of fewer bytes is not worth measuring for.
 _SMALL = 2**16
 _MOST_WAIT_SECONDS = 60.0
+_M_ARENA_MAX = -8
 _ADVICE = "fit fewer classes or columns, give a budget or a larger tolerance, or raise its --memory"
 
 # Lets go of something that is cached, and says whether there was anything. Unless its argument,
@@ -130,6 +131,8 @@ def set_limit(size: int | None, owner: str, *, refuses: bool = True) -> None:
     allowed = min(psutil.virtual_memory().total, cgroups.memory_limit())
     process, size = psutil.Process(), size or int(DEFAULT_SHARE * allowed)
     limit = Limit(size, owner, lambda: process.memory_info().rss, refuses=refuses)
+    # With a heap for each thread, what one request has freed is of no use to the next.
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
 
 def is_free(size: int) -> bool:
@@ -181,6 +184,10 @@ def return_freed_memory() -> None:
 
 
 def _trim_heap() -> None:
-    # glibc keeps freed memory for reuse. Other systems lack this function.
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(function: str, *arguments: int) -> None:
+    """Tune glibc's allocator, which keeps freed memory for reuse. Elsewhere, do nothing."""
     with suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+        getattr(ctypes.CDLL(None), function)(*arguments)
