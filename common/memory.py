@@ -26,6 +26,8 @@ _USABLE = 0.9
 _SPARE = 0.7
 # A step of fewer bytes is not worth measuring for.
 _SMALL = 2**16
+# A step of more bytes gets new pages, and so would not reuse what the heap has kept.
+_LARGE = 2**28
 _MOST_WAIT_SECONDS = 60.0
 _M_ARENA_MAX = -8
 _ADVICE = "fit fewer classes or columns, give a budget or a larger tolerance, or raise its --memory"
@@ -55,6 +57,8 @@ class Limit:
     @contextmanager
     def reserved(self, size: int, purpose: str | None) -> Iterator[None]:
         """Hold bytes for a step. One without a `purpose` is never refused."""
+        if purpose and size > _LARGE:
+            _trim_heap()
         with self._changed:
             free = self._wait_for(size)
             if size > free and purpose and self.refuses:

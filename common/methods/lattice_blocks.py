@@ -38,7 +38,8 @@ class Block:
     def content(self) -> tuple[Integers, Floats]:
         """The cells' keys and weights."""
         keys, counts = read_tree(self.code, self.cells, self.count, self.depth)
-        return keys, np.multiply(self.unit, counts if self.weights is None else self.weights)
+        weights = np.asarray(counts if self.weights is None else self.weights, np.float64)
+        return keys, weights if self.unit == 1 else self.unit * weights
 
     def points(self, mesh: Mesh) -> Floats:
         """The middle of the values that each cell stands for."""
