@@ -58,7 +58,7 @@ class Limit:
     def reserved(self, size: int, purpose: str | None) -> Iterator[None]:
         """Hold bytes for a step. One without a `purpose` is never refused."""
         if purpose and size > _LARGE:
-            _trim_heap()
+            trim_heap()
         with self._changed:
             free = self._wait_for(size)
             if size > free and purpose and self.refuses:
@@ -87,7 +87,7 @@ class Limit:
     def free(self, wanted: int) -> int:
         """The bytes that are free, after caches have given up what they can towards `wanted`."""
         if self.in_use() + wanted > self.usable >= wanted:
-            _trim_heap()
+            trim_heap()
             while self.in_use() + wanted > self.usable and self.release(True):
                 return_freed_memory()
         return self.usable - self.in_use()
@@ -184,10 +184,11 @@ def held_by(value: object) -> int:
 def return_freed_memory() -> None:
     """Give back to the system what the process no longer uses."""
     gc.collect()
-    _trim_heap()
+    trim_heap()
 
 
-def _trim_heap() -> None:
+def trim_heap() -> None:
+    """The same, but quicker, since cycles of objects are not looked for."""
     _call_glibc("malloc_trim", 0)
 
 

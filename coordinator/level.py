@@ -133,9 +133,14 @@ class Level:
             foresee(plans, partial(ask, "counting points"))
         reply = ask("gathering local models", {key: method for key, (_, method) in plans.items()})
 
+        payloads = self.choosing_bytes + Counter({s.name: s.payload_bytes for s in reply.sites})
+        # Each summary is let go as soon as it has been turned into points.
+        summaries = dict(reply.summaries)
+        del reply
+
         points, methods, size = {}, {}, 0
-        for key, summary in reply.summaries.items():
-            given, method = plans[key]
+        for key in list(summaries):
+            (given, method), summary = plans[key], summaries.pop(key)
             points[key] = own = method.weighted_points(summary, given)
             methods[key] = method.describe(summary)
             # A few frequencies may unfold into a large grid.
@@ -144,7 +149,6 @@ class Level:
                 require_room(size)
                 memory.require(own.bins.payload_bytes, "gather the model")
         largest_first = sorted(methods, key=lambda key: -plans[key][0].rows)
-        payloads = self.choosing_bytes + Counter({s.name: s.payload_bytes for s in reply.sites})
         tolerance = tolerance_of(options)
         return MergedModels(points, [methods[key] for key in largest_first], tolerance, payloads)
 

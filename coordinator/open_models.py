@@ -92,6 +92,7 @@ class OpenModels:
             if model is None or model.stamp != stamp:
                 del model
                 fitted = file.read(path, f"model {name}")
+                memory.trim_heap()
                 columns = wire.encode(ModelColumns(fitted.metadata.columns, fitted.metadata.kinds))
                 model = self._alive[name] = OpenModel(fitted, columns, stamp)
             if len(self._kept) >= OPEN_MODELS:
