@@ -39,6 +39,11 @@ def cache_folder() -> Path:
     return Path(chosen or platformdirs.user_cache_dir("dkde", False)) / f"dkde-{VERSION}"
 
 
+def start_runtime() -> None:
+    """Start numba's allocator, which is all that loaded code needs. Its compiler starts slowly."""
+    rtsys.initialize(cpu_target.target_context)
+
+
 class CodeCache(NullCache):  # type: ignore[misc]
     """One function's code, in a file for each signature that is named by all that went into it."""
 
@@ -52,8 +57,7 @@ class CodeCache(NullCache):  # type: ignore[misc]
             content = path.read_bytes()
             checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
             if checksum == _checksum(path, code):
-                # Loading needs only numba's allocator. The rest of its compiler is slow to start.
-                rtsys.initialize(context)
+                start_runtime()
                 return CompileResult._rebuild(context, *pickle.loads(code))
         return None
 

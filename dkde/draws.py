@@ -1,18 +1,20 @@
 """Draws that can stand in for a model's rows."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from dkde.common import limits
 from dkde.common.axes import Axis
-from dkde.common.density.calibration import CalibratedSampler
 from dkde.common.density.density import Density
 from dkde.common.errors import OptionError
 from dkde.common.models.classes import Classes
 from dkde.common.models.metadata import ClassInfo, ModelMetadata
 from dkde.frames import Frame, frame_of
+
+if TYPE_CHECKING:
+    from dkde.common.density.calibration import CalibratedSampler
 
 
 class Sampled(Protocol):
@@ -64,8 +66,10 @@ def sample_frame(model: Sampled, count: int, seed: Any) -> Frame:
     return frame_of(columns)
 
 
-def _sampler(model: Sampled, info: ClassInfo) -> Density | CalibratedSampler:
+def _sampler(model: Sampled, info: ClassInfo) -> "Density | CalibratedSampler":
     """One class's density, corrected towards its rows' moments if the model has them."""
+    from dkde.common.density.calibration import CalibratedSampler  # It loads scipy.
+
     density = model._classes.densities[info.label]
     if not info.mean or model._is_conditional:
         return density

@@ -36,6 +36,7 @@ def start_if_first() -> None:
 def rehearse() -> None:
     """Make the calls, in the order in which a first session needs them."""
     import dkde
+    from dkde.common.automatic.joint_em import RoundedRows, moments
     from dkde.common.placement import Shrinkage
     from dkde.common.strata import Strata
     from dkde.common.summaries.mapped import kernel_centres
@@ -43,9 +44,11 @@ def rehearse() -> None:
     from dkde.common.summaries.summary import Rows
 
     rows = np.random.default_rng(0).normal(size=(2000, 2))
+    ones = np.ones((2, len(rows)))
+    moments(RoundedRows(rows.T.copy(), ones[0], ones), ones)
     divide(Rows(rows), Strata(np.ones(2), np.eye(2), np.array([np.eye(2), np.eye(2)])))
     kernel_centres(rows, None, Shrinkage(np.zeros(2), np.ones(2)))
-    model = dkde.fit(rows, bandwidth=1, method="spline")
+    model = dkde.fit([rows, rows], bandwidth=1, method="spline")
     model.pdf(rows[:1])
     model.cdf(rows[:1])
     model.sample(1)

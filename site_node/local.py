@@ -19,7 +19,6 @@ from typing import Any
 
 from dkde.common.errors import Error
 
-# Loading these takes most of a site's start. Forked sites share that work, and the memory.
 _SHARED_MODULES = (
     "dkde.common.tables.delimited",
     "dkde.common.tables.files",
@@ -34,8 +33,8 @@ def main() -> None:
     """Start the sites, and keep them until told to stop."""
     can_fork = sys.platform == "linux"
     context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
-    for name in _SHARED_MODULES if can_fork else ():
-        import_module(name)
+    if can_fork:
+        _load_libraries()
     if not (line := sys.stdin.readline().strip()):
         return  # The parent has given up.
     order = json.loads(line)
@@ -58,6 +57,15 @@ def main() -> None:
         # Unbuffered, and no fault if the parent has gone.
         with suppress(OSError):
             os.write(sys.stdout.fileno(), f"{json.dumps(answer)}\n".encode())
+
+
+def _load_libraries() -> None:
+    """This takes most of a site's start. Forked sites share the work, and the memory."""
+    from dkde.common.code_cache import start_runtime
+
+    for name in _SHARED_MODULES:
+        import_module(name)
+    start_runtime()
 
 
 def _serve(settings: dict[str, Any], sender: Any) -> None:
