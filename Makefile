@@ -54,10 +54,11 @@ $(BIN)/pip:
 		--upgrade-package pip pip
 	touch $@
 
-# Each dependency at its floor. The tools of the tests come second, and may change none of them.
+# Each dependency at its floor, and an older pandas. The tests' tools may change none of them.
 .venv/lowest/installed: .venv/developing
 	$(UV) venv --clear --python $(BIN)/python $(@D)
 	$(UV) pip compile --python $(@D) --resolution lowest-direct --only-binary :all: \
 		--all-extras pyproject.toml --output-file $(@D)/versions.txt
-	$(UV) pip install --python $(@D) --requirements $(@D)/versions.txt --editable . --group test
+	$(UV) pip install --python $(@D) --requirements $(@D)/versions.txt --editable . --group test \
+		'pandas<2.3'
 	touch $@

@@ -90,7 +90,9 @@ def _is_arrow(source: Any) -> bool:
 def _as_column(source: Any) -> Any:
     """A numpy array if the values are already held as one, and otherwise an Arrow array."""
     dtype = getattr(source, "dtype", None)
-    if isinstance(dtype, np.dtype) or not _is_arrow(source):
+    # Before pandas 3, a series does not say that Arrow can take it.
+    is_series = dtype is not None and hasattr(source, "iloc")
+    if isinstance(dtype, np.dtype) or not (is_series or _is_arrow(source)):
         return _as_array(source)
     if hasattr(source, "sparse"):
         return _as_array(source.sparse.to_dense())
