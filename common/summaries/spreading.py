@@ -29,7 +29,8 @@ _WINDOW_NODES = 2**24  # 128 MB
 _SORTED_NODES = 2**22  # of the other rows' stencils, at one time
 # Clearing and scanning this many nodes of a window costs as much as sorting one run.
 _NODES_PER_RUN = 64
-_BLOCK = 2**14  # rows whose places stay in the cache
+# Rows whose places stay in the cache. With fewer, threads would often wait for each other's GIL.
+_BLOCK = 2**15
 _PURPOSE = "bin its rows"
 
 
