@@ -61,17 +61,19 @@ class Block:
 
 
 def coded(cells: Cells, mesh: Mesh) -> tuple[Block, ...]:
-    """The cells, with every level of the mesh that they use."""
+    """The cells, with every level of the mesh that they use. This process need not decode them."""
     spare, keys = without_spare_bits(cells.keys, mesh)
     depth, are_counts = len(used_levels(mesh, spare)), cells.are_counts
 
     def block(part: slice) -> Block:
-        weights = cells.weights[part]
+        own_keys, weights = keys[:, part], cells.weights[part]
         counts = weights.astype(np.int64) if are_counts else np.ones(len(weights), np.int64)
-        code = write_tree(keys[:, part].copy(), counts, depth, len(counts) * (depth + 32))
+        code = write_tree(own_keys.copy(), counts, depth, len(counts) * (depth + 32))
         assert code is not None
         listed = None if are_counts else weights
-        return Block(spare, depth, len(counts), int(counts.sum()), 1.0, code, listed)
+        made = Block(spare, depth, len(counts), int(counts.sum()), 1.0, code, listed)
+        vars(made)["content"] = own_keys, weights  # where `cached_property` looks first
+        return made
 
     return tuple(parallel_map(block, slices(len(cells.weights), _BLOCK_CELLS)))
 

@@ -17,12 +17,12 @@ from dkde.common.compiled import compiled
 from dkde.common.errors import expect
 from dkde.common.methods.entropy_coding import WORD, words_for
 from dkde.common.summaries.summary import Rows, Summary
-from dkde.common.threads import slices
+from dkde.common.threads import parallel_map, slices
 
 # Indices count steps as far as this, and beyond it count the floating-point numbers themselves.
 _FAR = 2**61
 _FAR_BITS = int(np.float64(_FAR).view(np.int64))
-_BLOCK = 2**13  # rows whose indices stay in the cache
+_BLOCK = 2**15  # rows whose indices stay in the cache
 
 
 @dataclass(frozen=True)
@@ -71,18 +71,22 @@ class Mesh:
         """The key of each row's cell, as (words, n). A row past the mesh counts as on its edge."""
         keys = np.zeros((words_for(self.depth), len(values)), np.int64)
         places = key_places(np.arange(self.depth))
-        for part in slices(len(values), _BLOCK):
+
+        def fill(part: slice) -> None:
             indices = self._indices(values[part].T)
             np.clip(indices, self._ends[:, :1], self._ends[:, 1:], out=indices)
             indices -= self._ends[:, :1]
             keys[:, part] = move_bits(indices, self.levels, places, len(keys))
+
+        list(parallel_map(fill, slices(len(values), _BLOCK)))
         return keys
 
     def points(self, keys: Integers, levels: Integers) -> Floats:
         """The first corner of each cell, as (m, d), from keys that hold only these levels."""
-        points = np.empty((keys.shape[1], len(self.step)))
+        points = np.empty((keys.shape[1], len(self.step)), order="F")
         places, targets = key_places(np.arange(len(levels))), self.levels.take(levels, axis=1)
-        for part in slices(len(points), _BLOCK):
+
+        def fill(part: slice) -> None:
             indices = move_bits(keys[:, part], places, targets, len(self.step))
             indices += self._ends[:, :1]
             steps = indices.astype(np.float64)
@@ -92,6 +96,8 @@ class Mesh:
                 sizes = (np.abs(indices[far]) + (_FAR_BITS - _FAR)).view(np.float64)
                 steps[far] = np.copysign(sizes, steps[far])
             np.multiply(steps.T, self.step, out=points[part])
+
+        list(parallel_map(fill, slices(len(points), _BLOCK)))
         return points
 
     @cached_property
@@ -135,9 +141,11 @@ class Cells(Summary):
         else:
             order = _order(keys, runs)
             keys, weights = keys.take(order, axis=1), None if weights is None else weights[order]
-        weights = np.ones(keys.shape[1]) if weights is None else weights
         is_new = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))
-        if not is_new.all():
+        if weights is None:
+            firsts = np.flatnonzero(is_new)
+            keys, weights = keys.take(firsts, axis=1), np.diff(firsts, append=float(len(is_new)))
+        elif not is_new.all():
             keys = keys.compress(is_new, axis=1)
             weights = np.bincount(is_new.cumsum(), weights)[1:].astype(np.float64, copy=False)
         advice = "set a budget, or a larger tolerance"

@@ -83,10 +83,10 @@ class LatticeCells(WeightedPoints):
             rounded = RoundedWeights.of(self._weights(), max(bits, LEAST_BITS))
             precision *= 1 - ROUNDING_SHARE
             pieces = tuple(replace(c, weights=np.broadcast_to(1.0, len(c.weights))) for c in pieces)
-        blocks = parallel_map(lambda cells: coded(cells, self.mesh), pieces)
-        return CodedCells(
-            self.mesh, sum(blocks, ()), self.total_weight, self.bandwidth, precision, rounded
-        )
+        each = parallel_map(lambda cells: coded(cells, self.mesh), pieces)
+        # Unlike the blocks, their copies do not hold on to the keys.
+        blocks = tuple(replace(block) for own in each for block in own)
+        return CodedCells(self.mesh, blocks, self.total_weight, self.bandwidth, precision, rounded)
 
     @property
     def _sizes(self) -> list[int]:

@@ -93,3 +93,13 @@ def test_a_damaged_block_is_refused(damage, error):
     method.check(sent, 2)
     with pytest.raises(error):
         method.check(Blocks((replace(sent.parts[0], **damage),)), 2)
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(0.5, 2, 500)])
+@pytest.mark.parametrize("digits", [0, 9])
+def test_a_block_remembers_what_its_code_holds(weights, digits):
+    method = Lattice(Mesh((0.0, 0.0), (64.0, 64.0), (2.0**-30,) * 2, (0.1, 0.1)))
+    rows = Rows(np.random.default_rng(0).uniform(0, 64, (500, 2)).round(digits), weights)
+    (block,) = method.finish(Cells.of(rows, method.mesh)).parts
+    for remembered, decoded in zip(block.content, replace(block).content, strict=True):
+        np.testing.assert_array_equal(remembered, decoded, strict=True)
