@@ -16,8 +16,9 @@ from dkde.common.density.tables import TableLookup, Tabulator
 
 _SECONDS_A_CALL = 1e-4
 _SECONDS_A_NODE, _SECONDS_A_PRODUCT, _SECONDS_A_SUMMED_NODE = 3e-8, 2e-10, 7.5e-7
-# A grid of scattered points that would take longer than this is read from a table.
-_SECONDS_A_GRID = 0.5
+# A grid that takes less than this is never read from a table.
+_SECONDS_A_GRID = 0.02
+_PROBES = 100  # sources that stand for them all
 # The most memory that building a table takes.
 _BYTES_A_NODE, _BYTES_A_SOURCE = 48, 64
 
@@ -77,6 +78,14 @@ class Choice:
             return self._untabulated(points)
         return filled(self._tables(points), points, self._untabulated)
 
+    def tabulates(self, points: Floats, seconds: float) -> bool:
+        """Build what tables can be built in so many seconds. True if they answer at most points."""
+        while (work := self._tables.next_work) is not None:
+            seconds -= _seconds(work)
+            if seconds < 0 or not self._build(work):
+                break
+        return bool(np.isnan(self._tables(points)).mean() < 0.5)
+
     def _untabulated(self, points: Floats) -> Floats:
         summing = _SECONDS_A_CALL + self._seconds_a_point * len(points)
         if (work := self._tables.next_work) is not None:
@@ -93,14 +102,16 @@ class Choice:
             return has_room and self._tables.build_next()
 
 
-def tabulates_grid(tabulator: Tabulator, axes: Sequence[Floats]) -> bool:
-    """True if a table would give the values on a grid sooner than adding every kernel to it."""
-    if not tabulator.bins_first:
-        return False
+def tabulates_grid(tabulator: Tabulator, pdf: Choice, axes: Sequence[Floats]) -> bool:
+    """True if tables give the values on a grid sooner than adding every kernel to it would."""
     sources = tabulator.sources
-    reaches = zip(axes, tabulator.reach * tabulator.bandwidth, sources.levels, strict=True)
-    widths = [np.sum(np.abs(x - np.median(own[:99])) < reach) for x, reach, own in reaches]
-    return _SECONDS_A_PRODUCT * sources.products(widths) > _SECONDS_A_GRID
+    probes = sources.columns_of(slice(None, None, len(sources.weights) // _PROBES + 1))
+    reaches = zip(
+        axes, np.median(probes, axis=1), tabulator.reach * tabulator.bandwidth, strict=True
+    )
+    widths = [np.sum(np.abs(x - middle) < reach) for x, middle, reach in reaches]
+    seconds = _SECONDS_A_PRODUCT * sources.products(widths)
+    return seconds > _SECONDS_A_GRID and pdf.tabulates(probes.T, seconds)
 
 
 def _seconds(work: Work) -> float:

@@ -133,7 +133,7 @@ def _rough_quantiles(part: Density, a: int) -> Floats:
         assert isinstance(part, PointDensity)
         body = part.positive()
         centres = body.sources.columns[a]
-    order, footprint = np.argsort(centres, kind="stable"), part.footprint
+    order, footprint = np.argsort(centres), part.footprint
     below = body.sources.weights[order].cumsum()
     picks = below.searchsorted(_LEVELS * below[-1]).clip(max=len(order) - 1)
     scores = _SCORES.clip(-footprint.kernel.radius, footprint.kernel.radius)

@@ -1,12 +1,13 @@
 """The density of weighted points, from which every other density is made."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
 
 from dkde.common.arrays import Floats
-from dkde.common.density.chooser import Chooser, Evaluator, tabulates_grid
+from dkde.common.density.chooser import Chooser, tabulates_grid
 from dkde.common.density.density import NO_MASS, Density, Footprint
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.mixture import log_add
@@ -61,17 +62,18 @@ class PointDensity(Density):
         return self._evaluator.logpdf(points)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
-        if tabulates_grid(self._tabulator(), axes):
+        tabulator = self._tabulator()
+        if tabulator.bins_first and tabulates_grid(tabulator, self._evaluator.pdf, axes):
             return super().on_grid(axes)
         return self._spread(axes)
 
     def _spread(self, axes: Sequence[Floats]) -> Floats:
         kernels = [AxisKernel(self.kernel.pdf, width, self.reach) for width in self.bandwidth]
-        ascending = [np.sort(axis) for axis in axes]
+        ascending = [axis if (axis[:-1] <= axis[1:]).all() else np.sort(axis) for axis in axes]
         values = self.sources.spread(ascending, kernels)
         values /= self.bandwidth.prod()
         for a, axis in enumerate(axes):
-            if not np.array_equal(axis, ascending[a]):
+            if ascending[a] is not axis:
                 values = values.take(ascending[a].searchsorted(axis), axis=a)
         return values
 
@@ -139,7 +141,7 @@ class PointDensity(Density):
     def reach(self) -> float:
         """Where the kernel may be cut off."""
         if self.kernel.is_gaussian and self.precision > 0:
-            return float(np.clip(np.sqrt(2 * np.log(1000 / min(self.precision, 1))), 6.5, 8))
+            return min(max(math.sqrt(2 * math.log(1000 / min(self.precision, 1))), 6.5), 8.0)
         return self.kernel.reach
 
     @cached_property
@@ -153,7 +155,7 @@ class PointDensity(Density):
         return TableLookup(self._tabulator(), self.sums.logpdf)
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
+    def _evaluator(self) -> Chooser:
         sums = SparingSums(self.sources, self.sums, self._in_place())
         return Chooser(sums, self.tables, len(self.sources.weights))
 

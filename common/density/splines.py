@@ -1,5 +1,6 @@
 """Tables of cubic B-spline coefficients in up to three dimensions."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -39,9 +40,9 @@ class SplineTable:
         least: float = 0.0,
     ) -> None:
         self._coefficients = frozen(coefficients.ravel())
-        self._frame = np.column_stack(
-            np.broadcast_arrays(origin, 1 / step, low, high, coefficients.shape)
-        )
+        self._frame = np.empty((coefficients.ndim, 5))
+        for column, values in enumerate((origin, 1 / step, low, high, coefficients.shape)):
+            self._frame[:, column] = values
         self._least = least
         self.is_complete = bool(np.isinf(self._frame[:, 2:4]).all())
 
@@ -121,9 +122,50 @@ def integral(values: Floats, origin: Floats, step: Floats) -> SplineTable:
 
 def sharpen(values: Floats, by: float = 1 / 6) -> None:
     """Take out of `values`, in place, the blur that a spline adds along each axis."""
+    before = np.empty(values.shape)
     for a in range(values.ndim):
-        along = np.moveaxis(values, a, 0)
-        along[1:-1] -= by * np.diff(along, 2, axis=0)
+        before[...] = values
+        _sharpen(_lines(before, a), math.prod(values.shape[a + 1 :]), by, _lines(values, a))
+
+
+def differences(values: Floats, fourth: float, second: float = 0.0) -> Floats:
+    """At each node, these multiples of the sizes of its fourth and second central differences.
+
+    They are summed over the axes, leaving out any on which the node is within two of an end.
+    """
+    sizes = np.zeros(values.shape)
+    for a in range(values.ndim):
+        stride = math.prod(values.shape[a + 1 :])
+        _add_differences(_lines(values, a), stride, fourth, second, _lines(sizes, a))
+    return sizes
+
+
+def _lines(values: Floats, axis: int) -> Floats:
+    """A view with one line for each combination of the axes before this one."""
+    assert values.flags.c_contiguous
+    return values.reshape(math.prod(values.shape[:axis]), -1)
+
+
+@compiled()
+def _sharpen(before: Floats, stride: int, by: float, after: Floats) -> None:
+    for line in range(len(before)):
+        for i in range(before.shape[1] - 2 * stride):
+            left, right = before[line, i], before[line, np.uint64(i + 2 * stride)]
+            at = np.uint64(i + stride)
+            after[line, at] -= by * ((right - before[line, at]) - (before[line, at] - left))
+
+
+@compiled()
+def _add_differences(
+    values: Floats, stride: int, fourth: float, second: float, sizes: Floats
+) -> None:
+    for line in range(len(values)):
+        for i in range(values.shape[1] - 4 * stride):
+            at = np.uint64(i + 2 * stride)
+            near = values[line, np.uint64(i + stride)] + values[line, np.uint64(i + 3 * stride)]
+            far = values[line, i] + values[line, np.uint64(i + 4 * stride)]
+            sizes[line, at] += fourth * abs(far - 4 * near + 6 * values[line, at])
+            sizes[line, at] += second * abs(near - 2 * values[line, at])
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -11,7 +11,15 @@ from dkde.common.arrays import Floats
 from dkde.common.density.density import Flags
 from dkde.common.density.kernels import GAUSSIAN, Kernel
 from dkde.common.density.sources import AxisKernel, Sources
-from dkde.common.density.splines import Function, SplineTable, Stages, TableSeries, Work, sharpen
+from dkde.common.density.splines import (
+    Function,
+    SplineTable,
+    Stages,
+    TableSeries,
+    Work,
+    differences,
+    sharpen,
+)
 from dkde.common.summaries.grid import Grid
 from dkde.common.summaries.spreading import CUBIC, LINEAR, spread
 from dkde.common.summaries.summary import Rows
@@ -30,6 +38,8 @@ _COARSEST, _FIRST_FOR_KINKS = 0.3, 1 / 8
 _FOR_CREASES = 0.1
 # Near kinks, a logarithm may err by this many times the precision.
 _KINK_SLACK = 3
+# Even at a kink, a spline strays by at most this share of the fourth difference.
+_SPLINE_ERROR = 0.4
 # The most that a logarithm may err by the estimates below, which a kink may just exceed.
 _LOG_ERROR = 0.007
 # Two Gaussians at this distance still have a product that float64 can hold.
@@ -40,7 +50,7 @@ _SHARES = (np.arange(4096) + 0.5) / 4096
 
 @dataclass(frozen=True)
 class _Window:
-    """A box of nodes, and the sources as seen from its first node."""
+    """A box of nodes, whose `axes` are measured from the first."""
 
     sources: Sources
     origin: Floats
@@ -49,18 +59,24 @@ class _Window:
     # Whether the first and the last node of each axis lie beyond the reach of every source.
     clear: tuple[Flags, Flags]
 
-    def binned(self, beyond: float, stencil: int) -> Sources:
+    def spread(self, kernels: list[AxisKernel], stencil: int | None = None) -> Floats:
+        """The sum of the kernels at the nodes. With a `stencil`, the sources are binned first."""
+        if stencil is None:
+            return self.sources.moved(self.origin).spread(self.axes, kernels)
+        beyond = kernels[0].reach * kernels[0].bandwidth / self.step[0]
+        return self._binned(math.ceil(beyond) + stencil, stencil).spread(self.axes, kernels)
+
+    def _binned(self, more: int, stencil: int) -> Sources:
         """The sources' weights on these nodes, and on so many more on every side."""
-        more, d = math.ceil(beyond) + stencil, len(self.axes)
-        shape = tuple(len(axis) + 2 * more for axis in self.axes)
+        d, shape = len(self.axes), tuple(len(axis) + 2 * more for axis in self.axes)
         grid = Grid((0.0,) * d, tuple(self.step), (-more,) * d, shape)
-        axes, columns = [grid.axis(a) for a in range(d)], self.sources.columns
-        near = np.all(
-            [(x > axis[1]) & (x < axis[-2]) for x, axis in zip(columns, axes, strict=True)], axis=0
-        )
-        bins = spread(
-            Rows(columns.compress(near, axis=1).T, self.sources.weights[near]), grid, stencil
-        )
+        axes = [grid.axis(a) for a in range(d)]
+        points, weights = self.sources.columns.T, self.sources.weights
+        if not np.all(self.clear):
+            low, high = self.origin + np.transpose([axis[[1, -2]] for axis in axes])
+            near = ((low < points) & (points < high)).all(axis=1)
+            points, weights = points[near], weights[near]
+        bins = spread(Rows(points, weights), replace(grid, origin=tuple(self.origin)), stencil)
         return Sources(axes, np.stack(np.unravel_index(bins.ids, shape)), bins.weights)
 
     def table(self, coefficients: Floats, least: float = 0.0) -> SplineTable:
@@ -127,7 +143,7 @@ class Tabulator:
         widths = self.bandwidth * math.sqrt(1 - step**2 / 3)
         kernels = [AxisKernel(self.kernel.cdf, width, reach, cumulative=True) for width in widths]
         for window in self._windows(step, reach):
-            values = window.sources.spread(window.axes, kernels)
+            values = window.spread(kernels)
             for a in range(values.ndim):
                 np.cumsum(values, axis=a, out=values)
             yield window.table(values)
@@ -188,11 +204,11 @@ class Tabulator:
         widths, tables = self.bandwidth * narrower, []
         kernels = [AxisKernel(coefficient, width, self.reach) for width in widths]
         for window in self._windows(step):
-            sources = window.binned(self.reach / step, CUBIC) if splines > 1 else window.sources
-            values = sources.spread(window.axes, kernels)
+            values = window.spread(kernels, CUBIC if splines > 1 else None)
             if relative:
                 # A smooth function errs far less than a kink. The cut-off adds a little.
-                errors = _errors(values) / 100 + 10 * math.exp(-(self.reach**2) / 2) * values.max()
+                errors = differences(values, _SPLINE_ERROR / 100)
+                errors += 10 * math.exp(-(self.reach**2) / 2) * values.max()
                 # Signed weights ripple about zero, where the precision could never be held.
                 allowed = _LOG_ERROR if self.noise else min(self.precision, _LOG_ERROR / 2)
                 sizes = np.maximum(np.abs(values), self.noise * widths.prod())
@@ -225,10 +241,9 @@ class Tabulator:
         kernels = [AxisKernel(self.kernel.pdf, width, self.reach) for width in self.bandwidth]
         tables, peak, binned = [], 0.0, self.bins_first
         for window in self._windows(step):
-            sources = window.binned(self.reach / step, LINEAR) if binned else window.sources
-            values = sources.spread(window.axes, kernels)
+            values = window.spread(kernels, LINEAR if binned else None)
             # Binning strays as a line between nodes does, by an eighth of the second difference.
-            errors = _errors(values) + (_differences(values, 2) / 8 if binned else 0)
+            errors = differences(values, _SPLINE_ERROR, 1 / 8 if binned else 0.0)
             peak = max(peak, values.max())
             sizes, allowed = np.abs(values), _KINK_SLACK * self.precision
             room = self.precision * peak / max(errors.max(), 1e-300)
@@ -294,13 +309,13 @@ class Tabulator:
     def _log_table(self, window: _Window, summed: Function | None) -> SplineTable:
         """A Gaussian sum's logarithm. Without `summed` it has gaps where the kernels underflow."""
         kernels = [AxisKernel(GAUSSIAN.pdf, width, LONG_REACH) for width in self.bandwidth]
-        values = window.sources.spread(window.axes, kernels) / self.bandwidth.prod()
+        values = window.spread(kernels) / self.bandwidth.prod()
         logs = np.log(np.where(values > self._height(LONG_REACH - 1), values, np.nan))
         if summed is not None:
             gaps = np.isnan(logs)
             logs[gaps] = summed(window.origin + np.argwhere(gaps) * window.step)
         # The logarithm is nearly a parabola, but has a crease where another kernel takes over.
-        smooth = _differences(logs, 4, np.float64) < 0.1
+        smooth = differences(logs, 1.0) < 0.1
         for a, step in enumerate(window.step / self.bandwidth):
             # Evenly spaced creases show only in how far the curvature is from a lone kernel's.
             curvature = np.diff(logs, 2, a, prepend=np.nan, append=np.nan)
@@ -312,10 +327,12 @@ class Tabulator:
         """A lone Gaussian's density so many bandwidths from its centre."""
         return float(np.prod(GAUSSIAN.peak / self.bandwidth) * math.exp(-(distance**2) / 2))
 
-    @np.errstate(over="ignore")
     def _nodes(self, low: Floats, high: Floats, step: float, reach: float = 0.0) -> float:
-        lengths = (high - low) / self.bandwidth + 2 * (reach or self.reach)
-        return float(np.prod(lengths / step + 2 * _PAD + 2))
+        margins = 2 * (reach or self.reach) / step + 2 * _PAD + 2
+        axes = zip(low.tolist(), high.tolist(), self.bandwidth.tolist(), strict=True)
+        return math.prod(
+            (last - first) / width / float(step) + margins for first, last, width in axes
+        )
 
     def _windows(self, step: float, reach: float = 0.0, nodes: int = _NODES) -> Iterator[_Window]:
         reach, steps = reach or self.reach, step * self.bandwidth
@@ -326,7 +343,7 @@ class Tabulator:
             counts = np.ceil((high - low + 2 * margin) / steps) + 1
             axes = [np.arange(count) * size for count, size in zip(counts, steps, strict=True)]
             clear = low <= least, high >= most
-            yield _Window(self.sources.moved(origin), origin, steps, axes, clear)
+            yield _Window(self.sources, origin, steps, axes, clear)
 
     def _boxes(
         self, size: Callable[[Floats, Floats], float], nodes: int
@@ -366,21 +383,6 @@ def _logarithm(table: Function, least: float, points: Floats) -> Floats:
     """The logarithms of a table's values, with NaN for those below `least`."""
     values = table(points)
     return np.where(values < least, np.nan, np.log(values))
-
-
-def _errors(values: Floats) -> Floats:
-    """How far a spline may stray: even at a kink, by 0.4 of the fourth difference."""
-    return 0.4 * _differences(values, 4)
-
-
-def _differences(values: Floats, order: int, dtype: type = np.float32) -> Floats:
-    """The sizes of the central differences at each node, summed over the axes."""
-    sizes: Floats = np.zeros(values.shape, dtype)
-    ends = order // 2
-    for a in range(values.ndim):
-        differences: Floats = np.diff(values.astype(dtype), order, a)
-        np.moveaxis(sizes, a, 0)[ends:-ends] += np.moveaxis(np.abs(differences), a, 0)
-    return sizes
 
 
 def _trimmed(probes: Floats, axis: int) -> Floats:

@@ -7,7 +7,7 @@ import dkde
 from dkde.common.density.kernels import KERNELS
 from dkde.common.density.points import PointDensity
 from support.data import mixture
-from support.densities import from_tables
+from support.densities import from_tables, mesh
 from support.reference import reference_logpdf, reference_pdf
 
 
@@ -25,6 +25,20 @@ def test_compact_kernels_on_many_scattered_points(kernel, ties):
     # The table answered, unless the ties make the uniform kernel's jumps too high for one.
     tabulated = ~np.isnan(density.tables.pdf(points[:600]))
     assert tabulated.all() or (kernel == "uniform" and ties)
+
+
+@pytest.mark.parametrize("kernel", ["uniform", "epanechnikov"])
+@pytest.mark.parametrize("ties", [0, 5000])
+def test_a_large_grid_is_read_from_a_table_unless_ties_spoil_it(kernel, ties):
+    rows = np.vstack((mixture(20_000, 2), np.rint(mixture(ties, 2) / 2) * 2))
+    bandwidth, precision = np.array([0.9, 0.7]), 0.004
+    density = PointDensity(rows, np.ones(len(rows)), KERNELS[kernel], bandwidth, precision)
+    axes = list(np.linspace(*density.extent(), 512).T)
+    found = density.on_grid(axes)[3::25, 3::25].ravel()
+    expected = reference_pdf(rows, mesh([axis[3::25] for axis in axes]), bandwidth, kernel)
+    norm = np.sum if kernel == "uniform" else np.max
+    assert norm(np.abs(found - expected)) <= precision * norm(expected)
+    assert bool(density.tables.pdf.built) == (kernel != "uniform" or not ties)
 
 
 @pytest.mark.parametrize("dimensions", [1, 2])
