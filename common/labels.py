@@ -5,12 +5,17 @@ Names that differ only in case or Unicode form are spellings of one class.
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from unicodedata import normalize
 
 from dkde.common.columns import class_name
 from dkde.common.errors import OptionError
+
+# Letters of full or half width, and spaces that are wide or do not break. Other compatibility forms
+# carry a meaning: 10⁵ is not 105.
+_OTHER_WIDTHS = re.compile("[\u00a0\u202f\u3000\uff01-\uffee]+")
 
 
 def class_key(value: object, labels: int) -> str:
@@ -52,6 +57,7 @@ def class_title(key: str, labels: tuple[str, ...]) -> str:
 
 def folded(name: str) -> str:
     """What all spellings of a name share."""
+    name = _OTHER_WIDTHS.sub(lambda found: normalize("NFKC", found[0]), name)
     return normalize("NFC", normalize("NFD", name).casefold())
 
 

@@ -86,3 +86,10 @@ def test_a_stored_model_may_have_both_a_and_capital_a():
     first, second = metadata.classes
     old = replace(metadata, classes=(first, replace(second, label="A")))
     assert [old.class_info(label).label for label in "aA"] == ["a", "A"]
+
+
+def test_letters_of_full_width_are_the_same_but_superscripts_are_not():
+    labels = ["no 5", "no 5", "\uff2e\uff2f\u3000\uff15", "no\u00a05", "10\u2075", "105"]
+    table = dkde.describe({"x": range(6), "g": labels}, label="g")
+    found = dict(zip(table["g"], table["n"], strict=True))
+    assert found == {"all": 6, "no 5": 4, "10\u2075": 1, "105": 1}
