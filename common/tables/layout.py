@@ -30,7 +30,8 @@ _QUOTED = re.compile(
 _ROW = re.compile(rf'(?:[^"\n]+|{_QUOTED.pattern}|")*\n?')
 # A number that has a point or a comma. Arrow uses this pattern too.
 PUNCTUATED = re.compile(r"^[^A-Za-z:]*([0-9][.,]|[.,][0-9])[-+0-9eE ]*$")
-_ROW_NAME = re.compile(r'("?)([0-9]{1,9})\1[ ,]\S')
+# A row number and a value. No value starts with 05, as the decimals of 2,05 do.
+_ROW_NAME = re.compile(r'("?)([1-9][0-9]{0,8})\1(?: \S|,(?!0[0-9])\S)')
 _ROW_NAMES = (
     "each row has a cell more than the header, as if R had saved its row names; save the table"
     " with row.names = FALSE"
@@ -212,7 +213,8 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool:
 def _are_numbered(texts: Sequence[str]) -> bool:
     """Whether lines such as `1 160` or `1,40` start with row numbers, and are not one value each.
 
-    Row numbers may have gaps or be shuffled. Values in so short a range would not all differ.
+    Row numbers all differ. Those of a subset rise, with gaps. Shuffled ones lie in so short a range
+    that values there would not all differ.
     """
     matches = [_ROW_NAME.match(text) for text in texts if text.strip()]
     numbers = [int(match[2]) for match in matches if match]
@@ -220,7 +222,7 @@ def _are_numbered(texts: Sequence[str]) -> bool:
     if count < 2 or len(set(numbers)) < count:
         return False
     if numbers == sorted(numbers):
-        return numbers[-1] <= max(count, count**2 / 3)
+        return count > 2 or numbers == [1, 2]
     return max(numbers) <= count**2 / 10
 
 

@@ -82,6 +82,8 @@ def test_a_name_may_span_lines(read):
     [
         "x\n1 160\n2 170\n3 165\n",
         "x\n1,40\n2,35\n",
+        "x\n3,40\n17,35\n420,61\n",
+        "x\n3 160\n17 170\n42 165\n",
         '"x"\n"1" 160\n"2" 170\n',
         "x\n1,160.5\n2,170\n4,165\n5,150\n8,181\n",
         "x\n" + "".join(f"{row * 7 % 50 + 1},40\n" for row in range(50)),
@@ -97,6 +99,8 @@ def test_row_names_are_not_taken_for_digits(read, content):
 
 def test_one_column_may_have_decimal_commas_or_thousands(read):
     assert read("x\n1,40\n1,75\n2,05\n") == [1.4, 1.75, 2.05]
+    assert read("x\n1,40\n2,05\n3,10\n") == [1.4, 2.05, 3.1]
+    assert read("x\n0,5\n1,5\n2,5\n") == [0.5, 1.5, 2.5]
     assert read("x\n1 160\n12 170\n") == [1160, 12170]
     assert read('x\n"1,40"\n"2,35"\n') == [1.4, 2.35]
 
