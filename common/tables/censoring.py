@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dkde.common.arrays import Flags, Floats
+from dkde.common.arrays import Flags, Floats, Integers
 from dkde.common.axes import Interval
 from dkde.common.protocol.selection import COMPARISONS, Selection
 from dkde.common.tables.shard import Batch, rows_counted
@@ -21,8 +21,6 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 # How far values are spread where no zero stops them, as a share of the limit.
 _REACH = 0.5
 _MOST_DECIMALS = 6
-# So many measured values show to how many decimals a column is recorded.
-_SAMPLE = 1000
 # The places that the counted rows of one batch are spread over.
 _PIECES = 2**14
 
@@ -45,30 +43,41 @@ def compare(
 def spread(batch: Batch, selection: Selection, *, alone: bool = False) -> Batch:
     """The batch with each such value at a place beyond its limit, within any bounds and range.
 
-    One place for all would be a spike that the rows do not have. The same batch always gets the
-    same places, unless each row is read `alone`: then its place is drawn at random.
+    One place for all would be a spike that the rows do not have. The same rows get the same
+    places in whatever order they come, unless each is read `alone`: then its place is random.
     """
     if batch.censored is None:
         return batch
     batch = batch if batch.counts is None or alone else _divided(batch)
     assert batch.censored is not None
-    values = batch.values.copy()
+    values, beyond = batch.values.copy(), _beyond_limits_in_order(batch)
     for axis, name in enumerate(selection.columns):
         edges, sides = batch.censored.edges[:, axis], batch.censored.sides[:, axis]
-        rows = np.flatnonzero((sides != 0) & ~np.isnan(values[:, axis]))
+        rows = beyond[(sides[beyond] != 0) & ~np.isnan(values[beyond, axis])]
         spans = filter(None, (selection.bounds.get(name), selection.ranges.get(name)))
         widths = _widths(edges[rows], sides[rows], spans)
         if alone:
             shares, decimals = np.random.default_rng().random(len(rows)), None
         else:
-            measured = edges[(sides == 0) & np.isfinite(edges)][:_SAMPLE]
-            # Small files would otherwise all start at one place.
-            start = zlib.crc32(measured.tobytes()) / 2**32
+            measured = edges[(sides == 0) & np.isfinite(edges)]
+            # Small sites would otherwise all start at one place.
+            start = zlib.crc32(measured.view(np.uint64).sum().tobytes()) / 2**32
             # With one step for all columns, their places would lie along lines.
             step = _GOLDEN ** (1 / (1 + axis))
             shares, decimals = (start + step * np.arange(1, len(rows) + 1)) % 1, _decimals(measured)
         values[rows, axis] = _places(edges[rows], sides[rows], widths, shares, decimals)
     return replace(batch, values=values)
+
+
+def _beyond_limits_in_order(batch: Batch) -> Integers:
+    """The rows that have such a value, sorted by all that they hold."""
+    assert batch.censored is not None
+    rows = np.flatnonzero(batch.censored.sides.any(axis=1))
+    keys = [*batch.censored.edges.T, *batch.censored.sides.T, batch.weights, batch.counts]
+    if batch.labels is not None:
+        # A missing label is -1, which picks the last entry.
+        keys.append(np.argsort(np.argsort([*batch.classes, ""]))[batch.labels])
+    return rows[np.lexsort([key[rows] for key in keys if key is not None])]
 
 
 def _widths(edges: Floats, sides: Floats, spans: Iterable[Interval]) -> Floats:

@@ -92,3 +92,14 @@ def test_what_cannot_be_kept_is_refused_without_advice_to_drop_it():
 def test_the_places_of_two_columns_are_unrelated():
     (batch,) = open_shard({"x": ["<5"] * 500, "y": ["<1"] * 500}).read(Selection(("x", "y")))
     assert abs(np.corrcoef(batch.values.T)[0, 1]) < 0.05
+
+
+def test_the_places_do_not_depend_on_the_order_of_the_rows():
+    def rows(order):
+        table = {"x": CELLS[order], "age": order % 7, "arm": np.array(["a", "b"])[order % 2]}
+        (batch,) = open_shard(table).read(Selection(("x", "age"), label="arm"))
+        arms = np.array(batch.classes)[batch.labels]
+        return sorted(zip(*batch.values.T, arms, strict=True))
+
+    order = np.arange(len(CELLS))
+    assert rows(order) == rows(order[::-1])
