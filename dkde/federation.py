@@ -1,5 +1,6 @@
 """A client of a coordinator. Its queries load none of the numerical libraries."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -171,7 +172,7 @@ class Federation(StoredModels, Jobs):
         Parameters
         ----------
         columns : str or iterable of str, optional
-            Columns of numbers or times. By default, those that every site serves, except the
+            Columns of numbers or times. By default, all such that every site serves, except the
             `counts` and the `label`.
         p : float or array_like
             The probabilities of the quantiles.
@@ -187,8 +188,9 @@ class Federation(StoredModels, Jobs):
         >>> fed.describe("age", by_site=True)["n"]
         array([1000,  600,  400])
         """
-        columns = self._common_columns(options) if columns is None else columns
-        return self._describe(DescribeRequest.parse(columns, p, **options), progress)
+        described = self._common_columns(options) if columns is None else columns
+        request = DescribeRequest.parse(described, p, **options)
+        return self._describe(dataclasses.replace(request, skips_text=columns is None), progress)
 
     def status(
         self, columns: str | Iterable[str] = (), *, timeout: float = STATUS_TIMEOUT

@@ -111,7 +111,7 @@ def describe(
     shards : array_like, frame or path, or a list or dict of them
         The rows of each site, as for `fit`.
     columns : str or iterable of str, optional
-        Columns of numbers or times. By default, all columns except the `counts` and `label`.
+        Columns of numbers or times. By default, all such columns except the `counts` and `label`.
     p : float or array_like
         The probabilities of the quantiles.
     missing : str, list of str or dict, optional
@@ -132,8 +132,8 @@ def describe(
     age     west   400        0  53.5605  11.5611  35.4008  52.6865
     """
     conventions = Conventions.parse(missing, date_order, "python")
-    with _open(shards, columns, conventions, options) as (opened, columns, options):
-        request = DescribeRequest.parse(columns, p, **options)
+    with _open(shards, columns, conventions, options) as (opened, names, options):
+        request = replace(DescribeRequest.parse(names, p, **options), skips_text=columns is None)
         return Description(statistics.describe(_in_process(opened), request))
 
 

@@ -19,7 +19,7 @@ from dkde.proto import site_pb2 as dkde_dot_proto_dot_site__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x64kde/proto/coordinator.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/model.proto\x1a\x18\x64kde/proto/options.proto\x1a\x15\x64kde/proto/site.proto\x1a\x1bgoogle/protobuf/empty.proto\"q\n\nFitRequest\x12$\n\x07options\x18\x01 \x01(\x0b\x32\x13.dkde.v1.FitOptions\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07replace\x18\x03 \x01(\x08\x12\x10\n\x08\x64ownload\x18\x04 \x01(\x08\x42\x07\n\x05_name\"N\n\x0f\x44\x65scribeRequest\x12$\n\x07options\x18\x01 \x01(\x0b\x32\x13.dkde.v1.FitOptions\x12\x15\n\rprobabilities\x18\x02 \x03(\x01\"T\n\rStatusRequest\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\r\n\x05sites\x18\x02 \x03(\t\x12\x0f\n\x07timeout\x18\x03 \x01(\x01\x12\x12\n\ncount_rows\x18\x04 \x01(\x08\"\x19\n\tModelName\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xe4\x01\n\x07Listing\x12.\n\x07records\x18\x01 \x03(\x0b\x32\x1d.dkde.v1.Listing.RecordsEntry\x12\x30\n\x08problems\x18\x02 \x03(\x0b\x32\x1e.dkde.v1.Listing.ProblemsEntry\x1a\x46\n\x0cRecordsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.dkde.v1.ModelMetadata:\x02\x38\x01\x1a/\n\rProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x13\n\x05JobId\x12\n\n\x02id\x18\x01 \x01(\t\"\x7f\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x12\n\x05model\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x63olumns\x18\x05 \x03(\t\x12\x0f\n\x07seconds\x18\x06 \x01(\x01\x12\r\n\x05stage\x18\x07 \x01(\tB\x08\n\x06_model\"(\n\nJobListing\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.dkde.v1.Job\"&\n\x04\x41xes\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\r\n\x05kinds\x18\x02 \x03(\t\"\xa4\x01\n\x05Query\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12*\n\x08metadata\x18\x02 \x01(\x0b\x32\x16.dkde.v1.ModelMetadataH\x00\x12\x0c\n\x04\x61xes\x18\x03 \x01(\x0c\x12\x0e\n\x06points\x18\x04 \x01(\x0c\x12\x0b\n\x03log\x18\x05 \x01(\x08\x12\r\n\x05\x65xact\x18\x06 \x01(\x08\x12\x12\n\x05label\x18\x07 \x01(\tH\x01\x88\x01\x01\x42\x07\n\x05modelB\x08\n\x06_label\"=\n\x06Values\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0c\n\x04\x61xes\x18\x02 \x01(\x0c\x12\x15\n\rmissing_sites\x18\x03 \x03(\t2\x85\x05\n\x0b\x43oordinator\x12,\n\x03\x46it\x12\x13.dkde.v1.FitRequest\x1a\x0e.dkde.v1.Chunk0\x01\x12\x36\n\x08\x44\x65scribe\x12\x18.dkde.v1.DescribeRequest\x1a\x0e.dkde.v1.Chunk0\x01\x12\x35\n\tGetStatus\x12\x16.dkde.v1.StatusRequest\x1a\x0e.dkde.v1.Chunk0\x01\x12\x30\n\x08GetModel\x12\x12.dkde.v1.ModelName\x1a\x0e.dkde.v1.Chunk0\x01\x12\x31\n\tGetRecord\x12\x12.dkde.v1.ModelName\x1a\x0e.dkde.v1.Chunk0\x01\x12\x36\n\nListModels\x12\x16.google.protobuf.Empty\x1a\x0e.dkde.v1.Chunk0\x01\x12\x34\n\x0cListVersions\x12\x12.dkde.v1.ModelName\x1a\x0e.dkde.v1.Chunk0\x01\x12\x39\n\x0bRemoveModel\x12\x12.dkde.v1.ModelName\x1a\x16.google.protobuf.Empty\x12\x34\n\x08ListJobs\x12\x16.google.protobuf.Empty\x1a\x0e.dkde.v1.Chunk0\x01\x12\x33\n\tCancelJob\x12\x0e.dkde.v1.JobId\x1a\x16.google.protobuf.Empty\x12+\n\x08\x45valuate\x12\x0e.dkde.v1.Query\x1a\x0f.dkde.v1.Values\x12\x33\n\x0c\x45valuateMany\x12\x0e.dkde.v1.Query\x1a\x0f.dkde.v1.Values(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x64kde/proto/coordinator.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/model.proto\x1a\x18\x64kde/proto/options.proto\x1a\x15\x64kde/proto/site.proto\x1a\x1bgoogle/protobuf/empty.proto\"q\n\nFitRequest\x12$\n\x07options\x18\x01 \x01(\x0b\x32\x13.dkde.v1.FitOptions\x12\x11\n\x04name\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07replace\x18\x03 \x01(\x08\x12\x10\n\x08\x64ownload\x18\x04 \x01(\x08\x42\x07\n\x05_name\"b\n\x0f\x44\x65scribeRequest\x12$\n\x07options\x18\x01 \x01(\x0b\x32\x13.dkde.v1.FitOptions\x12\x15\n\rprobabilities\x18\x02 \x03(\x01\x12\x12\n\nskips_text\x18\x03 \x01(\x08\"T\n\rStatusRequest\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\r\n\x05sites\x18\x02 \x03(\t\x12\x0f\n\x07timeout\x18\x03 \x01(\x01\x12\x12\n\ncount_rows\x18\x04 \x01(\x08\"\x19\n\tModelName\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xe4\x01\n\x07Listing\x12.\n\x07records\x18\x01 \x03(\x0b\x32\x1d.dkde.v1.Listing.RecordsEntry\x12\x30\n\x08problems\x18\x02 \x03(\x0b\x32\x1e.dkde.v1.Listing.ProblemsEntry\x1a\x46\n\x0cRecordsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.dkde.v1.ModelMetadata:\x02\x38\x01\x1a/\n\rProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x13\n\x05JobId\x12\n\n\x02id\x18\x01 \x01(\t\"\x7f\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x12\n\x05model\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0f\n\x07\x63olumns\x18\x05 \x03(\t\x12\x0f\n\x07seconds\x18\x06 \x01(\x01\x12\r\n\x05stage\x18\x07 \x01(\tB\x08\n\x06_model\"(\n\nJobListing\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.dkde.v1.Job\"&\n\x04\x41xes\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\r\n\x05kinds\x18\x02 \x03(\t\"\xa4\x01\n\x05Query\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12*\n\x08metadata\x18\x02 \x01(\x0b\x32\x16.dkde.v1.ModelMetadataH\x00\x12\x0c\n\x04\x61xes\x18\x03 \x01(\x0c\x12\x0e\n\x06points\x18\x04 \x01(\x0c\x12\x0b\n\x03log\x18\x05 \x01(\x08\x12\r\n\x05\x65xact\x18\x06 \x01(\x08\x12\x12\n\x05label\x18\x07 \x01(\tH\x01\x88\x01\x01\x42\x07\n\x05modelB\x08\n\x06_label\"=\n\x06Values\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x0c\n\x04\x61xes\x18\x02 \x01(\x0c\x12\x15\n\rmissing_sites\x18\x03 \x03(\t2\x85\x05\n\x0b\x43oordinator\x12,\n\x03\x46it\x12\x13.dkde.v1.FitRequest\x1a\x0e.dkde.v1.Chunk0\x01\x12\x36\n\x08\x44\x65scribe\x12\x18.dkde.v1.DescribeRequest\x1a\x0e.dkde.v1.Chunk0\x01\x12\x35\n\tGetStatus\x12\x16.dkde.v1.StatusRequest\x1a\x0e.dkde.v1.Chunk0\x01\x12\x30\n\x08GetModel\x12\x12.dkde.v1.ModelName\x1a\x0e.dkde.v1.Chunk0\x01\x12\x31\n\tGetRecord\x12\x12.dkde.v1.ModelName\x1a\x0e.dkde.v1.Chunk0\x01\x12\x36\n\nListModels\x12\x16.google.protobuf.Empty\x1a\x0e.dkde.v1.Chunk0\x01\x12\x34\n\x0cListVersions\x12\x12.dkde.v1.ModelName\x1a\x0e.dkde.v1.Chunk0\x01\x12\x39\n\x0bRemoveModel\x12\x12.dkde.v1.ModelName\x1a\x16.google.protobuf.Empty\x12\x34\n\x08ListJobs\x12\x16.google.protobuf.Empty\x1a\x0e.dkde.v1.Chunk0\x01\x12\x33\n\tCancelJob\x12\x0e.dkde.v1.JobId\x1a\x16.google.protobuf.Empty\x12+\n\x08\x45valuate\x12\x0e.dkde.v1.Query\x1a\x0f.dkde.v1.Values\x12\x33\n\x0c\x45valuateMany\x12\x0e.dkde.v1.Query\x1a\x0f.dkde.v1.Values(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,29 +33,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FITREQUEST']._serialized_start=143
   _globals['_FITREQUEST']._serialized_end=256
   _globals['_DESCRIBEREQUEST']._serialized_start=258
-  _globals['_DESCRIBEREQUEST']._serialized_end=336
-  _globals['_STATUSREQUEST']._serialized_start=338
-  _globals['_STATUSREQUEST']._serialized_end=422
-  _globals['_MODELNAME']._serialized_start=424
-  _globals['_MODELNAME']._serialized_end=449
-  _globals['_LISTING']._serialized_start=452
-  _globals['_LISTING']._serialized_end=680
-  _globals['_LISTING_RECORDSENTRY']._serialized_start=561
-  _globals['_LISTING_RECORDSENTRY']._serialized_end=631
-  _globals['_LISTING_PROBLEMSENTRY']._serialized_start=633
-  _globals['_LISTING_PROBLEMSENTRY']._serialized_end=680
-  _globals['_JOBID']._serialized_start=682
-  _globals['_JOBID']._serialized_end=701
-  _globals['_JOB']._serialized_start=703
-  _globals['_JOB']._serialized_end=830
-  _globals['_JOBLISTING']._serialized_start=832
-  _globals['_JOBLISTING']._serialized_end=872
-  _globals['_AXES']._serialized_start=874
-  _globals['_AXES']._serialized_end=912
-  _globals['_QUERY']._serialized_start=915
-  _globals['_QUERY']._serialized_end=1079
-  _globals['_VALUES']._serialized_start=1081
-  _globals['_VALUES']._serialized_end=1142
-  _globals['_COORDINATOR']._serialized_start=1145
-  _globals['_COORDINATOR']._serialized_end=1790
+  _globals['_DESCRIBEREQUEST']._serialized_end=356
+  _globals['_STATUSREQUEST']._serialized_start=358
+  _globals['_STATUSREQUEST']._serialized_end=442
+  _globals['_MODELNAME']._serialized_start=444
+  _globals['_MODELNAME']._serialized_end=469
+  _globals['_LISTING']._serialized_start=472
+  _globals['_LISTING']._serialized_end=700
+  _globals['_LISTING_RECORDSENTRY']._serialized_start=581
+  _globals['_LISTING_RECORDSENTRY']._serialized_end=651
+  _globals['_LISTING_PROBLEMSENTRY']._serialized_start=653
+  _globals['_LISTING_PROBLEMSENTRY']._serialized_end=700
+  _globals['_JOBID']._serialized_start=702
+  _globals['_JOBID']._serialized_end=721
+  _globals['_JOB']._serialized_start=723
+  _globals['_JOB']._serialized_end=850
+  _globals['_JOBLISTING']._serialized_start=852
+  _globals['_JOBLISTING']._serialized_end=892
+  _globals['_AXES']._serialized_start=894
+  _globals['_AXES']._serialized_end=932
+  _globals['_QUERY']._serialized_start=935
+  _globals['_QUERY']._serialized_end=1099
+  _globals['_VALUES']._serialized_start=1101
+  _globals['_VALUES']._serialized_end=1162
+  _globals['_COORDINATOR']._serialized_start=1165
+  _globals['_COORDINATOR']._serialized_end=1810
 # @@protoc_insertion_point(module_scope)

@@ -59,6 +59,8 @@ class DescribeRequest(_message.Message):
 
     OPTIONS_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
+    SKIPS_TEXT_FIELD_NUMBER: _builtins.int
+    skips_text: _builtins.bool
     @_builtins.property
     def options(self) -> _options_pb2.FitOptions: ...
     @_builtins.property
@@ -68,10 +70,11 @@ class DescribeRequest(_message.Message):
         *,
         options: _options_pb2.FitOptions | None = ...,
         probabilities: _abc.Iterable[_builtins.float] | None = ...,
+        skips_text: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "probabilities", b"probabilities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "probabilities", b"probabilities", "skips_text", b"skips_text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

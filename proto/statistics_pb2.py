@@ -19,7 +19,7 @@ from dkde.proto import protocol_pb2 as dkde_dot_proto_dot_protocol__pb2
 from dkde.proto import summaries_pb2 as dkde_dot_proto_dot_summaries__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64kde/proto/statistics.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x18\x64kde/proto/options.proto\x1a\x19\x64kde/proto/protocol.proto\x1a\x1a\x64kde/proto/summaries.proto\"g\n\x0cTallyColumns\x12%\n\tselection\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Selection\x12\x12\n\nmost_cells\x18\x02 \x01(\r\x12\x1c\n\x05zooms\x18\x03 \x03(\x0b\x32\r.dkde.v1.Zoom\"G\n\x04Zoom\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12 \n\x07windows\x18\x03 \x03(\x0b\x32\x0f.dkde.v1.Window\"&\n\x06Window\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\"\xf5\x01\n\rColumnTallies\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x34\n\x07\x63lasses\x18\x02 \x03(\x0b\x32#.dkde.v1.ColumnTallies.ClassesEntry\x12\x30\n\x05kinds\x18\x03 \x03(\x0b\x32!.dkde.v1.ColumnTallies.KindsEntry\x1a>\n\x0c\x43lassesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.dkde.v1.Tally:\x02\x38\x01\x1a,\n\nKindsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"q\n\x05Tally\x12\"\n\x08left_out\x18\x01 \x01(\x0b\x32\x10.dkde.v1.LeftOut\x12!\n\x07moments\x18\x02 \x01(\x0b\x32\x10.dkde.v1.Moments\x12!\n\x05\x63\x65lls\x18\x03 \x03(\x0b\x32\x12.dkde.v1.RankCells\"\x84\x01\n\tRankCells\x12\x0c\n\x04most\x18\x01 \x01(\r\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\x1c\n\x04lows\x18\x03 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1d\n\x05highs\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1e\n\x06\x63ounts\x18\x05 \x01(\x0b\x32\x0e.dkde.v1.Array\"q\n\nStatistics\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\x15\n\rprobabilities\x18\x02 \x03(\x01\x12\x1c\n\x05lines\x18\x03 \x03(\x0b\x32\r.dkde.v1.Line\x12\x0f\n\x07release\x18\x04 \x01(\t\x12\r\n\x05notes\x18\x05 \x03(\t\"\x9d\x02\n\x04Line\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05label\x18\x03 \x01(\t\x12\x11\n\x04rows\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x14\n\x07missing\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x19\n\x0cout_of_range\x18\x06 \x01(\x04H\x02\x88\x01\x01\x12\x15\n\x08\x66iltered\x18\x07 \x01(\x04H\x03\x88\x01\x01\x12\x0c\n\x04mean\x18\x08 \x01(\x01\x12\x11\n\tdeviation\x18\t \x01(\x01\x12\x11\n\tquantiles\x18\n \x03(\x01\x12\x17\n\nresolution\x18\x0b \x01(\x01H\x04\x88\x01\x01\x42\x07\n\x05_rowsB\n\n\x08_missingB\x0f\n\r_out_of_rangeB\x0b\n\t_filteredB\r\n\x0b_resolutionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64kde/proto/statistics.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x18\x64kde/proto/options.proto\x1a\x19\x64kde/proto/protocol.proto\x1a\x1a\x64kde/proto/summaries.proto\"{\n\x0cTallyColumns\x12%\n\tselection\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Selection\x12\x12\n\nmost_cells\x18\x02 \x01(\r\x12\x1c\n\x05zooms\x18\x03 \x03(\x0b\x32\r.dkde.v1.Zoom\x12\x12\n\nfinds_text\x18\x04 \x01(\x08\"G\n\x04Zoom\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12 \n\x07windows\x18\x03 \x03(\x0b\x32\x0f.dkde.v1.Window\"&\n\x06Window\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\"\x89\x02\n\rColumnTallies\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x34\n\x07\x63lasses\x18\x02 \x03(\x0b\x32#.dkde.v1.ColumnTallies.ClassesEntry\x12\x30\n\x05kinds\x18\x03 \x03(\x0b\x32!.dkde.v1.ColumnTallies.KindsEntry\x12\x12\n\nholds_text\x18\x04 \x01(\x08\x1a>\n\x0c\x43lassesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1d\n\x05value\x18\x02 \x01(\x0b\x32\x0e.dkde.v1.Tally:\x02\x38\x01\x1a,\n\nKindsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"q\n\x05Tally\x12\"\n\x08left_out\x18\x01 \x01(\x0b\x32\x10.dkde.v1.LeftOut\x12!\n\x07moments\x18\x02 \x01(\x0b\x32\x10.dkde.v1.Moments\x12!\n\x05\x63\x65lls\x18\x03 \x03(\x0b\x32\x12.dkde.v1.RankCells\"\x84\x01\n\tRankCells\x12\x0c\n\x04most\x18\x01 \x01(\r\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\x1c\n\x04lows\x18\x03 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1d\n\x05highs\x18\x04 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1e\n\x06\x63ounts\x18\x05 \x01(\x0b\x32\x0e.dkde.v1.Array\"q\n\nStatistics\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\x15\n\rprobabilities\x18\x02 \x03(\x01\x12\x1c\n\x05lines\x18\x03 \x03(\x0b\x32\r.dkde.v1.Line\x12\x0f\n\x07release\x18\x04 \x01(\t\x12\r\n\x05notes\x18\x05 \x03(\t\"\x9d\x02\n\x04Line\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05label\x18\x03 \x01(\t\x12\x11\n\x04rows\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x14\n\x07missing\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x19\n\x0cout_of_range\x18\x06 \x01(\x04H\x02\x88\x01\x01\x12\x15\n\x08\x66iltered\x18\x07 \x01(\x04H\x03\x88\x01\x01\x12\x0c\n\x04mean\x18\x08 \x01(\x01\x12\x11\n\tdeviation\x18\t \x01(\x01\x12\x11\n\tquantiles\x18\n \x03(\x01\x12\x17\n\nresolution\x18\x0b \x01(\x01H\x04\x88\x01\x01\x42\x07\n\x05_rowsB\n\n\x08_missingB\x0f\n\r_out_of_rangeB\x0b\n\t_filteredB\r\n\x0b_resolutionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,23 +31,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COLUMNTALLIES_KINDSENTRY']._loaded_options = None
   _globals['_COLUMNTALLIES_KINDSENTRY']._serialized_options = b'8\001'
   _globals['_TALLYCOLUMNS']._serialized_start=145
-  _globals['_TALLYCOLUMNS']._serialized_end=248
-  _globals['_ZOOM']._serialized_start=250
-  _globals['_ZOOM']._serialized_end=321
-  _globals['_WINDOW']._serialized_start=323
-  _globals['_WINDOW']._serialized_end=361
-  _globals['_COLUMNTALLIES']._serialized_start=364
-  _globals['_COLUMNTALLIES']._serialized_end=609
-  _globals['_COLUMNTALLIES_CLASSESENTRY']._serialized_start=501
-  _globals['_COLUMNTALLIES_CLASSESENTRY']._serialized_end=563
-  _globals['_COLUMNTALLIES_KINDSENTRY']._serialized_start=565
-  _globals['_COLUMNTALLIES_KINDSENTRY']._serialized_end=609
-  _globals['_TALLY']._serialized_start=611
-  _globals['_TALLY']._serialized_end=724
-  _globals['_RANKCELLS']._serialized_start=727
-  _globals['_RANKCELLS']._serialized_end=859
-  _globals['_STATISTICS']._serialized_start=861
-  _globals['_STATISTICS']._serialized_end=974
-  _globals['_LINE']._serialized_start=977
-  _globals['_LINE']._serialized_end=1262
+  _globals['_TALLYCOLUMNS']._serialized_end=268
+  _globals['_ZOOM']._serialized_start=270
+  _globals['_ZOOM']._serialized_end=341
+  _globals['_WINDOW']._serialized_start=343
+  _globals['_WINDOW']._serialized_end=381
+  _globals['_COLUMNTALLIES']._serialized_start=384
+  _globals['_COLUMNTALLIES']._serialized_end=649
+  _globals['_COLUMNTALLIES_CLASSESENTRY']._serialized_start=541
+  _globals['_COLUMNTALLIES_CLASSESENTRY']._serialized_end=603
+  _globals['_COLUMNTALLIES_KINDSENTRY']._serialized_start=605
+  _globals['_COLUMNTALLIES_KINDSENTRY']._serialized_end=649
+  _globals['_TALLY']._serialized_start=651
+  _globals['_TALLY']._serialized_end=764
+  _globals['_RANKCELLS']._serialized_start=767
+  _globals['_RANKCELLS']._serialized_end=899
+  _globals['_STATISTICS']._serialized_start=901
+  _globals['_STATISTICS']._serialized_end=1014
+  _globals['_LINE']._serialized_start=1017
+  _globals['_LINE']._serialized_end=1302
 # @@protoc_insertion_point(module_scope)

@@ -29,7 +29,9 @@ class TallyColumns(_message.Message):
     SELECTION_FIELD_NUMBER: _builtins.int
     MOST_CELLS_FIELD_NUMBER: _builtins.int
     ZOOMS_FIELD_NUMBER: _builtins.int
+    FINDS_TEXT_FIELD_NUMBER: _builtins.int
     most_cells: _builtins.int
+    finds_text: _builtins.bool
     @_builtins.property
     def selection(self) -> _options_pb2.Selection: ...
     @_builtins.property
@@ -40,10 +42,11 @@ class TallyColumns(_message.Message):
         selection: _options_pb2.Selection | None = ...,
         most_cells: _builtins.int = ...,
         zooms: _abc.Iterable[Global___Zoom] | None = ...,
+        finds_text: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["most_cells", b"most_cells", "selection", b"selection", "zooms", b"zooms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finds_text", b"finds_text", "most_cells", b"most_cells", "selection", b"selection", "zooms", b"zooms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -145,7 +148,9 @@ class ColumnTallies(_message.Message):
     COLUMN_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     KINDS_FIELD_NUMBER: _builtins.int
+    HOLDS_TEXT_FIELD_NUMBER: _builtins.int
     column: _builtins.str
+    holds_text: _builtins.bool
     @_builtins.property
     def classes(self) -> _containers.MessageMap[_builtins.str, Global___Tally]: ...
     @_builtins.property
@@ -156,10 +161,11 @@ class ColumnTallies(_message.Message):
         column: _builtins.str = ...,
         classes: _abc.Mapping[_builtins.str, Global___Tally] | None = ...,
         kinds: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        holds_text: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "column", b"column", "kinds", b"kinds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "column", b"column", "holds_text", b"holds_text", "kinds", b"kinds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,7 @@
 """A shard whose files are read by the workers of a Dask cluster."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -45,6 +45,9 @@ class DaskShard(StoredShard):
 
     def columns(self) -> tuple[str, ...]:
         return self._files.columns()
+
+    def columns_of_text(self, names: Sequence[str]) -> set[str]:
+        return self._files.columns_of_text(names)
 
     def count_rows(self) -> int:
         return sum(self.map_files(lambda file, _: file.count_rows(), Cancellation()))

@@ -26,6 +26,11 @@ def tally_columns(
     shard: Shard, site: str, question: TallyColumns, cancellation: Cancellation
 ) -> Reply:
     """A site's answer to `TallyColumns`."""
+    if question.finds_text:
+        columns = question.selection.columns
+        text = shard.columns_of_text(columns)
+        answer = {name: ColumnTallies(name, {}, {}, name in text) for name in columns}
+        return Reply(answer, (Contribution(site),))
     found = _scan(shard, site, question, cancellation)
     size = sum(each.payload_bytes for each in found.summaries.values())
     stamp = found.fingerprint if shard.may_change else None

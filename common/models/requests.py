@@ -46,6 +46,7 @@ class DescribeRequest:
 
     options: FitOptions
     probabilities: tuple[float, ...]
+    skips_text: bool = False  # whether a column of text is left out, rather than an error
 
     def __post_init__(self) -> None:
         require(all(0 <= p <= 1 for p in self.probabilities), "p must be between 0 and 1")

@@ -40,6 +40,7 @@ class ColumnTallies(Summary):
     column: str
     classes: Mapping[str, Tally]
     kinds: Mapping[str, Kind]  # by site, of those that have values
+    holds_text: bool = False  # at any site
 
     def merge(self, other: Self) -> Self:
         classes, kinds = dict(self.classes), dict(self.kinds)
@@ -49,7 +50,7 @@ class ColumnTallies(Summary):
         for site, kind in other.kinds.items():
             places = {"one file": (kinds.get(site, kind),), "another": (kind,)}
             (kinds[site],) = common_kinds((self.column,), places)
-        merged = type(self)(self.column, classes, kinds)
+        merged = type(self)(self.column, classes, kinds, self.holds_text or other.holds_text)
         require_room(merged.payload_bytes)
         return merged
 
@@ -72,12 +73,14 @@ class TallyColumns(Question):
     """Tally each column by itself, so that a row which misses one still counts for the others.
 
     The answer is a `ColumnTallies` under each column's name. Without `zooms`, all values of every
-    class are counted in cells.
+    class are counted in cells. With `finds_text` nothing is counted, and the answer only says which
+    columns hold text.
     """
 
     selection: Selection
     most_cells: int  # in each window
     zooms: tuple[Zoom, ...] = ()
+    finds_text: bool = False
 
     def __post_init__(self) -> None:
         expect(FEWEST_CELLS <= self.most_cells <= MOST_CELLS, "the number of cells is not valid")

@@ -1,6 +1,6 @@
 """What the rest of dkde needs of a table, wherever it is kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -76,6 +76,10 @@ class Shard(Protocol):
 
     def count_rows(self) -> int:
         """The number of rows, including those with missing values."""
+
+    def columns_of_text(self, names: Sequence[str]) -> set[str]:
+        """Those of the columns whose first values are mostly text."""
+        return set()
 
     def read(self, selection: Selection, *, lenient: bool = False) -> Iterator[Batch]:
         """Stream the selection, whose `ranges` and `classes` are the caller's to apply.

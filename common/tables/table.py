@@ -1,11 +1,12 @@
 """What a shard needs of one file, whatever its format, and how raw rows become batches."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, Self
 
+from dkde.common.cells import Content
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.lenient import LenientReader
@@ -70,6 +71,14 @@ class RawShard(Shard):
         return map(
             self.reader(selection, lenient).batch, self.raw_rows(uses_of(selection), lenient)
         )
+
+    def columns_of_text(self, names: Sequence[str]) -> set[str]:
+        contents: dict[str, Content] = dict.fromkeys(names)
+        for rows in self.raw_rows(dict.fromkeys(names, "values"), lenient=False):
+            contents = {name: contents[name] or rows.columns[name].content for name in names}
+            if all(contents.values()):
+                break
+        return {name for name in names if contents[name] == "text"}
 
     def reader(self, selection: Selection, lenient: bool) -> Reader:
         """What converts the rows of one pass."""

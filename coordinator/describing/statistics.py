@@ -8,6 +8,7 @@ from functools import partial
 from dkde.common.axes import Axis
 from dkde.common.beyond_limits import merged
 from dkde.common.columns import class_name
+from dkde.common.errors import DataError
 from dkde.common.labels import class_title
 from dkde.common.left_out import LeftOut
 from dkde.common.models.classes import in_class_order
@@ -19,6 +20,7 @@ from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.protocol.selection import Selection
 from dkde.common.protocol.tallies import ColumnTallies, TallyColumns, Zoom
 from dkde.common.summaries.moments import Moments
+from dkde.common.summaries.ranks import FEWEST_CELLS
 from dkde.common.summaries.summary import expect_kind
 from dkde.coordinator.describing.from_grids import describe_masked, describe_private
 from dkde.coordinator.describing.quantiles import cells_for, find_ranks, quantiles
@@ -41,18 +43,23 @@ def describe(
     progress: Callable[[str], None] | None = None,
 ) -> Statistics:
     """Describe the columns of the sites below `node`."""
-    work = partial(_statistics, probabilities=request.probabilities)
+    work = partial(_statistics, request=request)
     return run_at_sites(work, node, request.options, analyst, cancellation, progress)
 
 
-def _statistics(sites: Sites, options: FitOptions, probabilities: tuple[float, ...]) -> Statistics:
+def _statistics(sites: Sites, options: FitOptions, request: DescribeRequest) -> Statistics:
+    probabilities = request.probabilities
     if options.epsilon is not None:
         release, describe_columns = "private", describe_private
     elif are_masked(sites, options):
         release, describe_columns = "masked", describe_masked
     else:
         release, describe_columns = "rows", _describe_exactly
+    text = _columns_of_text(sites, options) if request.skips_text and release == "rows" else []
+    options = replace(options, selection=_without(text, options.selection))
     lines, notes = describe_columns(sites, options, probabilities)
+    if text:
+        notes.append(f"left out the columns that hold text: {', '.join(map(repr, text))}")
     if missing := sites.attendance.missing:
         notes.insert(0, f"partial: described without {', '.join(missing)}")
 
@@ -67,6 +74,22 @@ def _statistics(sites: Sites, options: FitOptions, probabilities: tuple[float, .
         if name not in place and release != "private"
     ]
     return Statistics(selection.labels, probabilities, tuple(lines), release, tuple(notes))
+
+
+def _columns_of_text(sites: Sites, options: FitOptions) -> list[str]:
+    """Those that hold text at any site. One with a range was meant to be described."""
+    selection = options.selection
+    sites.start_round("looking for text")
+    found = sites.ask(TallyColumns(selection, FEWEST_CELLS, finds_text=True)).summaries
+    text = {name for name, each in found.items() if expect_kind(each, ColumnTallies).holds_text}
+    return [name for name in selection.columns if name in text and name not in selection.ranges]
+
+
+def _without(text: list[str], selection: Selection) -> Selection:
+    columns = tuple(name for name in selection.columns if name not in text)
+    if not columns:
+        raise DataError("every column holds text, and none holds numbers or times")
+    return replace(selection, columns=columns)
 
 
 def _describe_exactly(

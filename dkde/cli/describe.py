@@ -1,5 +1,6 @@
 """`dkde describe`."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -24,7 +25,7 @@ from dkde.text import as_text
     "--columns",
     multiple=True,
     metavar="A,B",
-    help="Columns of numbers or times. By default, all that every site serves.",
+    help="Columns of numbers or times. By default, all such that every site serves.",
 )
 @click.option(
     "-p",
@@ -74,7 +75,7 @@ def describe(
         )
         options = split_labels(keywords, [text for text in in_doubt if find_column(text, served)])
         request = parse(listed(columns) or federation._common_columns(options), options)
-        description = federation._describe(request, show)
+        description = federation._describe(replace(request, skips_text=not columns), show)
     _write(description)
 
 

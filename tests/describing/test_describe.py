@@ -245,3 +245,15 @@ def test_classes_that_the_noise_hides_still_count_for_all(tmp_path):
     assert any("cannot be told from noise" in note for note in table.notes)
     # The noise has a deviation of about 80 rows.
     assert table["n"][0] == pytest.approx(3_000, abs=600)
+
+
+def test_by_default_columns_of_text_are_left_out_and_named():
+    east = {"name": [None, None], "x": [1, 2], "seen": ["2024-01-01", "2024-01-03"]}
+    west = {"name": ["Lee", "Ng"], "x": ["3", "6"], "seen": [None, "2024-01-05"]}
+    table = dkde.describe([east, west])
+    assert (table["column"].tolist(), table["n"].tolist()) == (["x", "seen"], [4, 3])
+    assert table.notes == ("left out the columns that hold text: 'name'",)
+    with pytest.raises(dkde.DataError, match="holds text"):
+        dkde.describe([east, west], ["name", "x"])
+    with pytest.raises(dkde.DataError, match="text among its numbers"):
+        dkde.describe({"x": ["1", "2", "lost"], "y": [1, 2, 3]})
