@@ -12,8 +12,9 @@ from dkde.common import limits, memory
 from dkde.common.errors import UnreachableError, expect
 from dkde.proto.site_pb2 import Chunk
 
-# A chunk is heard only when it is whole. This is half a second of a link at 30 kB/s.
-CHUNK_BYTES = 2**14
+# A chunk is heard only when it is whole. This takes 2 s at 30 kB/s, and smaller ones cost time on
+# a fast link.
+CHUNK_BYTES = 2**16
 HEARTBEAT_SECONDS = 0.2
 # Others may take the memory while a message arrives, so it is asked for again this often.
 _COUNTED_BYTES = 2**20

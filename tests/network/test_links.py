@@ -12,6 +12,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import dkde
 from dkde.common.rpc.diagnosis import proxy_variable
+from dkde.common.rpc.endpoint import LINK_OPTIONS
 from support.cluster import wait_until
 from support.link import SlowLink
 
@@ -44,8 +45,9 @@ def test_a_download_leaves_little_for_a_ping_to_queue_behind(servers):
     with dkde.connect(str(link.address), servers.tls("analyst", "ada")) as far:
         content = far.download("m")
     assert content == federation.download("m")
-    # At 30 kB/s a ping has time for 1.5 MB.
-    assert link.backlog < 1_500_000 < len(content)
+    # At 30 kB/s, a ping and its answer each have time for this much.
+    most = 30_000 * LINK_OPTIONS["grpc.http2.ping_timeout_ms"] / 1000 / 2
+    assert link.backlog < most < len(content)
 
 
 @pytest.mark.parametrize(
