@@ -26,6 +26,11 @@ class Caller:
         """True for the coordinator's own certificate, and for everyone if there are none."""
         return self.is_anonymous or self.role == "coordinator"
 
+    @property
+    def as_owner(self) -> str | None:
+        """The owner that the caller's new models get."""
+        return None if self.is_anonymous else self.name
+
     def may_change(self, owner: str | None) -> bool:
         """Whether the caller may replace, remove or cancel what has this owner, or none."""
         return self.is_operator or owner in (None, self.name)

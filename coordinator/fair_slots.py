@@ -1,4 +1,4 @@
-"""A limit on work at one time, of which no one caller can take the whole."""
+"""A limit on work at one time, of which neither one caller nor two can take the whole."""
 
 import threading
 from collections import Counter
@@ -10,14 +10,14 @@ from dkde.coordinator.caller import Caller
 
 
 class FairSlots:
-    """Admits `count` calls at one time, and three quarters as many of one caller.
+    """Admits `count` calls at one time. The last quarter of the slots go to callers who hold none.
 
-    A caller may still make `count` calls at once: those beyond the share wait for the earlier ones.
-    Any other call that finds no slot is refused.
+    A caller who holds a slot may still make `count` calls at once, of which some wait. Any other
+    call that finds no slot is refused.
     """
 
     def __init__(self, count: int, what: str) -> None:
-        self._count, self._share = count, count - count // 4
+        self._count, self._shared = count, count - count // 4
         self._refusal = f"busy with {count} {what}; try again later"
         self._running: Counter[str] = Counter()
         self._waiting: Counter[str] = Counter()
@@ -38,12 +38,12 @@ class FairSlots:
                 self._changed.notify_all()
 
     def _has_room(self, caller: Caller) -> bool:
-        within_share = caller.is_anonymous or self._running[caller.name] < self._share
-        return within_share and self._running.total() < self._count
+        may_take_last = caller.is_anonymous or not self._running[caller.name]
+        return self._running.total() < (self._count if may_take_last else self._shared)
 
     def _wait(self, caller: Caller) -> None:
         running, waiting = self._running[caller.name], self._waiting[caller.name]
-        if running < self._share or running + waiting >= self._count:
+        if not running or running + waiting >= self._count:
             raise BusyError(self._refusal)
         self._waiting[caller.name] += 1
         try:

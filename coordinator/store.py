@@ -70,7 +70,7 @@ class Store:
             self._claims.add(name)
         try:
             with self._changing:
-                owner = None if caller.is_anonymous else caller.name
+                owner = caller.as_owner
                 if path.exists():
                     owner = self._require_owner(name, caller, "replace")
                 claim = Claim(owner, max(self._versions(name), default=0) + 1)
@@ -214,7 +214,7 @@ class Store:
                 f"the owner of {name} cannot be read, "
                 f"so only the coordinator's operator may {verb} it"
             )
-        return None
+        return caller.as_owner
 
     def _versions(self, name: str) -> list[int]:
         current = [self._current_version(name)] if Path(self._path(name)).exists() else []

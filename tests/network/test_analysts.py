@@ -186,6 +186,7 @@ def test_damage_gives_a_model_to_no_one_else(team):
         with pytest.raises(errors.RefusedError, match="operator may replace"):
             fit(team.bob, name=name)
     assert fit(team.ada).record.model_version == 3
+    assert fit(team.operator, name="alone").record.owner == "coordinator"
     team.operator.remove("alone")
 
 
@@ -219,16 +220,20 @@ def test_a_job_is_listed_and_cancelled_by_its_analyst_or_the_operator(team):
 
 def test_one_analysts_eight_fits_all_finish_and_leave_room(team):
     team.gate.opened.clear()
-    with ThreadPoolExecutor(10) as pool:
+    with ThreadPoolExecutor(11) as pool:
         try:
             fits = [pool.submit(fit, team.ada, 1, None) for _ in range(limits.CONCURRENT_FITS)]
             wait_until(lambda: len(team.gate.waiting) == 6 and len(team.ada.jobs()) == 8)
             assert [job.stage for job in team.ada.jobs()].count("waiting") == 2
             fits += [pool.submit(fit, team.bob, 1, None) for _ in range(2)]
+            wait_until(lambda: len(team.gate.waiting) == 7 and len(team.bob.jobs()) == 2)
+            # Two analysts leave a slot for a third.
+            fits.append(pool.submit(fit, team.operator, 1, None))
             wait_until(lambda: len(team.gate.waiting) == 8)
+            assert [job.stage for job in team.bob.jobs()].count("waiting") == 1
         finally:
             team.gate.opened.set()
-    assert [each.result().n for each in fits] == [200] * 10
+    assert [each.result().n for each in fits] == [200] * 11
 
 
 def test_a_call_beyond_the_share_waits_until_it_is_cancelled():
