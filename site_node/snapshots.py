@@ -167,6 +167,10 @@ class Snapshots:
                 with self._connection:
                     yield self._connection
             except sqlite3.Error as error:
+                # The file may have been damaged or deleted, so the next request opens it anew.
+                if self._path and self._connection:
+                    self._connection.close()
+                    self._connection = None
                 raise StorageError("it cannot record a snapshot of its shard", str(error)) from None
 
     def _connect(self) -> sqlite3.Connection:

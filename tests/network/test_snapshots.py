@@ -158,7 +158,8 @@ def test_what_a_site_keeps_is_bounded_and_may_be_lost(data, monkeypatch):
     assert (data / SNAPSHOTS_FILE).stat().st_size < 2**16
     assert (rows(b"in use"), rows(b"forgotten")) == (200, 201)
     (data / SNAPSHOTS_FILE).write_bytes(b"damaged" * 1000)
-    store = Snapshots(data)
+    with pytest.raises(dkde.StorageError, match="cannot record a snapshot"):
+        rows(b"in use")
     assert rows(b"in use") == 201
 
 
