@@ -39,7 +39,7 @@ _waiting: set[threading.Thread] = set()
 
 @contextmanager
 def waiting() -> Iterator[None]:
-    """Mark a wait for another machine's work, such as a database query. It is never a stall."""
+    """Mark a wait for another program's work, such as a database query. It is never a stall."""
     _waiting.add(thread := threading.current_thread())
     try:
         yield
@@ -119,10 +119,10 @@ def _ends(thread: threading.Thread, timeout: float, caller: Cancellation) -> boo
         if not thread.is_alive():
             return True
         usage = _Usage.now()
-        busy = usage.busy_since(earlier)
-        if thread in busy or thread in _waiting:
+        busy = usage.busy_since(earlier) | _waiting
+        if thread in busy:
             idle = 0.0
-        # While anything else moves, the thread may be waiting for the pool, a lock or a reader.
+        # While anything else moves, the thread may be waiting for the pool, a lock or memory.
         elif not busy and usage.bytes_read - earlier.bytes_read < _BUSY_BYTES:
             idle += _POLL_SECONDS
         earlier = usage

@@ -12,6 +12,7 @@ from dkde.common.protocol.selection import Selection
 from dkde.common.summaries.summary import Summary, expect_kind
 
 METHODS = ("auto", "linear", "spline")
+# A coordinator of any version knows a masked site's refusal by these words, so they never change.
 TERMS = (
     "it releases only masked totals, and accepts a fit over its whole roster with a --range for "
     "every column, the method linear or spline, and no --weights, --counts or --epsilon"

@@ -48,7 +48,7 @@ class FileVersion:
             return earlier
         with found.path.open("rb", buffering=0) as file:
             kind = format_of(found.path, file)
-            is_appended = earlier is not None and _starts_with(file, kind, *earlier.mark)
+            is_appended = earlier is not None and earlier._is_start_of(file, kind)
             has_grown = bool(earlier and is_appended and earlier._shows_growth(file, size))
             has_grown |= is_new and not size
             length = kind.whole_bytes(file, found.status) if kind.whole_bytes else size
@@ -93,12 +93,21 @@ class FileVersion:
         old, new = self.found.status, found.status
         return _stamp(old) == _stamp(new) and abs(self.taken - old.st_mtime) > _TICK_SECONDS
 
+    def _is_start_of(self, file: BinaryIO, kind: Format) -> bool:
+        """True also if a last line that was taken for finished has since been continued."""
+        if kind is TEXT:
+            return _checksum(file, self.length) == self.checksum
+        return _starts_with(file, kind, *self.mark)
+
     def _shows_growth(self, file: BinaryIO, size: int) -> bool:
         """False for a file that is saved again and again without a last line end."""
         if size == self.found.status.st_size:
             return self.has_grown
-        file.seek(max(self.length - 1, 0))
-        return self.length == 0 or self.format is not TEXT or file.read(1) in b"\r\n"
+        if self.length == 0 or self.format is not TEXT:
+            return True
+        file.seek(self.length - 1)
+        last, following = file.read(1), file.read(1)
+        return last in b"\r\n" or following not in b"\r\n"
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:

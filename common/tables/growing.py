@@ -10,6 +10,8 @@ from pathlib import Path
 from stat import S_IWUSR
 from typing import BinaryIO
 
+from dkde.common.watchdog import waiting
+
 # A file that has not changed for so long, and that no program is seen to hold open, is finished.
 QUIET_SECONDS = 2.0
 # The same for a file that has been seen to grow, whose writer may empty its buffer only rarely.
@@ -61,7 +63,8 @@ class Writers:
         while path.stat().st_size == status.st_size:
             if time.time() >= deadline:
                 return False
-            time.sleep(_POLL_SECONDS)
+            with waiting():
+                time.sleep(_POLL_SECONDS)
         return True
 
     @cached_property

@@ -4,18 +4,20 @@ import os
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from dkde.common import errors, limits, watchdog
+from dkde.common import errors, limits, memory, watchdog
 from dkde.common.audit import AuditLog
 from dkde.common.protocol.node import Cancellation
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.health import check_health
 from dkde.common.rpc.identity import Identity
+from dkde.common.tables import growing
 from dkde.common.tables.files import FileShard
 from dkde.common.threads import CORES, parallel_map
 from dkde.common.watchdog import Watchdog, waiting
@@ -127,6 +129,28 @@ def read_slowly():
 )
 def test_long_work_is_not_a_stall(disk, work):
     Watchdog("it").run(lambda _: work(), TIMEOUT, Cancellation())
+
+
+def test_waiting_for_a_line_to_end_is_not_a_stall(disk, tmp_path, monkeypatch):
+    monkeypatch.setattr(growing, "QUIET_SECONDS", LONG)
+    monkeypatch.setattr(watchdog, "_BUSY_SECONDS", 1)
+    (tmp_path / "a.csv").write_text("x\n1")
+    shard = FileShard([str(tmp_path)])
+    Watchdog("it").run(lambda _: shard.source.snapshot(), TIMEOUT, Cancellation())
+
+
+def test_waiting_for_the_memory_of_a_slow_query_is_not_a_stall(disk):
+    limit, holding = memory.Limit(1000, "it", lambda: 0), threading.Event()
+
+    def hold(then):
+        with limit.reserved(800, "answer"):
+            holding.set()
+            then()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hold, query)
+        holding.wait()
+        Watchdog("it").run(lambda _: hold(lambda: None), TIMEOUT, Cancellation())
 
 
 def test_a_stall_that_no_one_waits_for_frees_the_pool_and_is_retried_rarely(disk, monkeypatch):

@@ -65,6 +65,27 @@ def test_a_file_that_has_grown_by_whole_lines_gets_longer_to_end_one(tmp_path):
     assert column(shard) == [200, 240]
 
 
+def test_a_writer_whose_buffer_always_ends_within_a_line_is_recognised(tmp_path):
+    path, shard = tmp_path / "a.csv", FileShard([str(tmp_path)])
+    path.write_bytes(b"x,y\n50,2")
+    shard.columns()
+    append(path, b"00\n51,2")
+    assert column(shard) == [200]
+    append(path, b"40\n52,")
+    assert column(shard) == [200, 240]
+
+
+def test_a_quoted_cell_that_is_caught_between_its_lines_gives_no_wrong_row(tmp_path):
+    path, shard = tmp_path / "a.csv", FileShard([str(tmp_path)])
+    path.write_bytes(b"y,note\n200,a\n")
+    assert column(shard) == [200]
+    append(path, b'240,"see\n7,below\n')
+    with pytest.raises(DataError, match="quotation mark"):
+        column(shard)
+    append(path, b'"\n')
+    assert column(shard) == [200, 240]
+
+
 def test_a_file_that_never_ends_its_last_line_keeps_that_row(tmp_path):
     path, shard = tmp_path / "a.csv", FileShard([str(tmp_path)])
     path.write_bytes(b"x,y\n50,200")
