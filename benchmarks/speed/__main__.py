@@ -7,13 +7,15 @@ from .cold_start import cold_start
 from .interfaces import coordinator, files, ten_sites
 from .many_columns import many_columns, scikit_learn
 from .many_files import many_files
-from .peers import exact_sums, fits, many_dimensions, queries
+from .peers import compact_kernels, exact_sums, fits, many_dimensions, queries, small_fits
 from .scale import scale
 from .survey import survey
 from .text_files import text_files
 
 _TARGETS = (
     fits,
+    small_fits,
+    compact_kernels,
     queries,
     exact_sums,
     many_dimensions,

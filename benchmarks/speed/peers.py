@@ -17,6 +17,8 @@ from tests.support.data import flights, mixture
 from .many_columns import matrix_products, normal_bandwidth
 from .timing import Result, accurate, error, faster, race, seconds, within
 
+_KDEPY_KERNELS = {"gaussian": "gaussian", "epanechnikov": "epa", "uniform": "box"}
+
 
 def fits() -> Iterator[Result]:
     """A fit and a grid, against KDEpy."""
@@ -33,10 +35,34 @@ def fits() -> Iterator[Result]:
     ours, theirs = _grid_errors(rows, 512)
     yield accurate(ours, theirs / 10, theirs)
 
-    for d, size in ((2, 512), (1, 1024)):
-        rows = mixture(1000, d)
-        times = race(partial(_our_grid, rows, size), partial(kdepy_grid, rows, size))
-        yield within(f"Fit and grid, 1,000 rows, {d}-D, against KDEpy", *times, 3)
+    rows = mixture(1000, 2)
+    times = race(partial(_our_grid, rows, 512), partial(kdepy_grid, rows, 512))
+    yield within("Fit and grid, 1,000 rows, 2-D, against KDEpy", *times, 3)
+
+
+def small_fits() -> Iterator[Result]:
+    """Fits of so few rows that Python's overhead takes most of the time."""
+    for count in (1000, 10_000, 100_000):
+        rows = mixture(count, 1)
+        times = race(partial(_our_grid, rows, 1024), partial(kdepy_grid, rows, 1024), patience=1)
+        yield within(f"Fit and grid, {count:,} rows, 1-D, against KDEpy", *times, 1)
+    values = mixture(100, 1)[:, 0]
+    times = race(
+        lambda: dkde.fit(values, bandwidth="normal").pdf(values),
+        lambda: gaussian_kde(values, "silverman")(values),
+        patience=1,
+    )
+    yield within("Fit and pdf, 100 rows, against scipy's gaussian_kde", *times, 2)
+
+
+def compact_kernels() -> Iterator[Result]:
+    """The kernels with a kink or a jump, on 10⁶ 2-D rows, as they are and rounded to ties."""
+    smooth = mixture(10**6, 2)
+    for kernel in ("epanechnikov", "uniform"):
+        for kind, rows in (("smooth", smooth), ("tied", np.round(smooth, 1))):
+            jobs = (partial(grid, rows, 512, kernel) for grid in (_our_grid, kdepy_grid))
+            yield faster(f"Fit and grid, {kernel}, {kind} rows, against KDEpy", *race(*jobs), 2)
+            yield accurate(_compact_error(rows, kernel), 1e-2)
 
 
 def queries() -> Iterator[Result]:
@@ -99,16 +125,16 @@ def many_dimensions() -> Iterator[Result]:
         yield accurate(ours, 1e-2, their_error)
 
 
-def _our_grid(rows: Floats, size: int) -> tuple[list[Floats], Floats]:
-    return dkde.fit(rows, bandwidth="normal").grid(size)
+def _our_grid(rows: Floats, size: int, kernel: str = "gaussian") -> tuple[list[Floats], Floats]:
+    return dkde.fit(rows, kernel=kernel, bandwidth="normal").grid(size)
 
 
-def kdepy_grid(rows: Floats, size: int) -> tuple[Floats, Floats]:
+def kdepy_grid(rows: Floats, size: int, kernel: str = "gaussian") -> tuple[Floats, Floats]:
     """KDEpy takes one bandwidth, so in 2-D the columns are scaled."""
-    h = normal_bandwidth(rows)
+    h, name = normal_bandwidth(rows), _KDEPY_KERNELS[kernel]
     if len(h) == 1:
-        return FFTKDE(bw=h[0]).fit(rows).evaluate(size)
-    nodes, values = FFTKDE(bw=1).fit(rows / h).evaluate(size)
+        return FFTKDE(name, bw=h[0]).fit(rows).evaluate(size)
+    nodes, values = FFTKDE(name, bw=1).fit(rows / h).evaluate(size)
     return nodes * h, values / h.prod()
 
 
@@ -122,6 +148,20 @@ def _grid_errors(rows: Floats, size: int) -> list[float]:
         chosen = np.r_[drawn, np.argsort(values)[-20:]]
         errors.append(error(values[chosen], exact.pdf(nodes[chosen])))
     return errors
+
+
+def _compact_error(rows: Floats, kernel: str) -> float:
+    """Of dkde's grid, at some of its nodes. The uniform kernel's tolerance is an L1 error.
+
+    KDEpy's compact kernels are round rather than products, so it computes another estimate.
+    """
+    axes, values = _our_grid(rows, 512, kernel)
+    nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)[::8, ::8].reshape(-1, 2)
+    exact = dkde.fit(rows, kernel=kernel, method="exact", bandwidth="normal").pdf(nodes)
+    found = values[::8, ::8].ravel()
+    if kernel == "uniform":
+        return float(np.abs(found - exact).sum() / exact.sum())
+    return error(found, exact)
 
 
 def _against_interpolation(model: dkde.Model, rows: Floats, points: Floats) -> Iterator[Result]:
