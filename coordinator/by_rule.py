@@ -49,8 +49,9 @@ def measure_on_axes(
     level: Level, unmapped: Mapping[str, Moments]
 ) -> tuple[tuple[Axis, ...], Mapping[str, Moments]]:
     """The axes that the user asked for, and the moments on their scales, which may take a round."""
-    if not any(axis.is_mapped for axis in level.axes):
-        return level.axes, unmapped
+    axes = level.axes
+    if not any(axis.is_mapped for axis in axes):
+        return axes, unmapped
     axes = _with_circles_cut(level)
     return axes, level.measure(axes)
 

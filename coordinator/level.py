@@ -154,7 +154,9 @@ class Level:
 
     def last_round_options(self, design: Design) -> FitOptions:
         """The options, with a budget less what the surveys took."""
-        return replace(self.options, budget=self._budget_left(design))
+        if self.options.budget is None or not self.choosing_bytes:
+            return self.options
+        return replace(self.options, budget=self._budget_left(self.options.budget, design))
 
     def plan(self, options: FitOptions, design: Design) -> dict[str, tuple[PlanInput, Method]]:
         """Each part's method, among those that this level accepts."""
@@ -195,10 +197,8 @@ class Level:
         """Why a declared class is not in the model."""
         return f"class {label!r} has no rows"
 
-    def _budget_left(self, design: Design) -> Budget | None:
-        budget, spent = self.options.budget, self.choosing_bytes
-        if budget is None or not spent:
-            return budget
+    def _budget_left(self, budget: Budget, design: Design) -> Budget:
+        spent = self.choosing_bytes
         if budget.site_bytes:
             return Budget(site_bytes=budget.site_bytes - max(spent.values()))
         centralised = BYTES_PER_VALUE * len(design.axes) * sum(c.rows for c in design.classes)

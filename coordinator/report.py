@@ -1,7 +1,6 @@
 """What a model records of the fit that made it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -72,7 +71,7 @@ def describe_fit(
 
 
 def _reasons(left_out: LeftOut | None) -> dict[str, Any]:
-    return {} if left_out is None else asdict(left_out)
+    return {} if left_out is None else vars(left_out)
 
 
 def _few_rows(sites: Sequence[Contribution]) -> Iterator[str]:

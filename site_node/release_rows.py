@@ -64,12 +64,15 @@ class ReleaseRows:
                 reply = tally_columns(shard, self.name, question, cancellation)
             else:
                 reply = self._summarise(shard, question, cancellation)
-        own = replace(reply.sites[0], holds_snapshot=holds_open(shard))
+        (own,), before = reply.sites, 0
+        if holds_open(shard):
+            own = replace(own, holds_snapshot=True)
         # With counts, a row of the table stands for many.
         if isinstance(question, Summarise) and question.selection.counts is None:
             before = self.snapshots.rows_before(self.shard, name, own.shard_rows)
-            own = replace(own, rows_before=before if before > 2 * own.shard_rows else None)
-        return replace(reply, sites=(own,))
+        if before > 2 * own.shard_rows:
+            own = replace(own, rows_before=before)
+        return Reply(reply.summaries, (own,))
 
     def _summarise(self, shard: Shard, question: Summarise, cancellation: Cancellation) -> Reply:
         seed = question.seed, text_seed(self.name)
@@ -79,27 +82,32 @@ class ReleaseRows:
             cancellation.check()
             if aggregator := question.aggregator_for(label):
                 summaries[label] = aggregator.finish(summary)
+        quantiles = _quantiles(question, summaries)
         own = Contribution(
             self.name,
-            sum(summary.payload_bytes for summary in summaries.values()),
+            sum(summary.payload_bytes for summary in summaries.values()) + 8 * len(quantiles),
             dict(found.rows),
             found.dropped,
             found.fingerprint if shard.may_change else None,
             found.kinds,
+            *_means_and_deviations(summaries),
             left_out=found.left_out,
+            quantiles=quantiles,
             beyond_limits=found.beyond_limits,
         )
-        measured = [
-            each.moments if isinstance(each, Survey) else each for each in summaries.values()
-        ]
-        if classes := [each for each in measured if isinstance(each, Moments)]:
-            moments = reduce(Moments.merge, classes)
-            means, deviations = moments.mean.tolist(), moments.deviation.tolist()
-            own = replace(own, means=tuple(means), deviations=tuple(deviations))
-        if quantiles := _quantiles(question, summaries):
-            size = own.payload_bytes + 8 * len(quantiles)
-            own = replace(own, quantiles=quantiles, payload_bytes=size)
         return Reply(summaries, (own,))
+
+
+def _means_and_deviations(
+    summaries: Mapping[str, Summary],
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Of each column over all classes. Both are empty if the round gathers no moments."""
+    measured = [each.moments if isinstance(each, Survey) else each for each in summaries.values()]
+    classes = [each for each in measured if isinstance(each, Moments)]
+    if not classes:
+        return (), ()
+    moments = reduce(Moments.merge, classes)
+    return tuple(moments.mean.tolist()), tuple(moments.deviation.tolist())
 
 
 def _quantiles(question: Summarise, summaries: Mapping[str, Summary]) -> tuple[float, ...]:

@@ -1,5 +1,6 @@
 """From a batch as it was read to the usable rows of each class."""
 
+import math
 import operator
 import zlib
 from collections.abc import Iterator, Sequence
@@ -65,7 +66,7 @@ def usable_rows(
         with np.errstate(all="ignore"):
             weights = counts if weights is None else weights * counts
         limits.require("counted rows", np.where(left_out, 0, counts).sum(), MOST_COUNTED)
-    if batch.labels is None and not left_out.any():
+    if batch.labels is None and not np.count_nonzero(left_out):
         return {ALL: Rows(batch.values, weights, seed, counts)}
     if batch.labels is None:
         members = {ALL: np.flatnonzero(~left_out)}
@@ -136,9 +137,8 @@ def _any_of(masks: list[Flags]) -> Flags:
 
 
 def _is_finite(values: Floats) -> bool:
-    with np.errstate(all="ignore"):
-        # Three times as fast as `sum`, whose care for rounding is not needed here.
-        return bool(np.isfinite(np.einsum("ij->", values)))
+    # Three times as fast as `sum`, whose care for rounding is not needed here, and silent.
+    return math.isfinite(np.einsum("ij->", values))
 
 
 def _unwanted(batch: Batch, selection: Selection, finite: bool) -> Iterator[Flags]:

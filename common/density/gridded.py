@@ -55,9 +55,10 @@ class GridDensity(PointDensity):
     ) -> None:
         if not weights.all():
             ids, weights = ids[weights != 0], weights[weights != 0]
-        if not weights.max(initial=0) > 0:
+        heaviest = weights.max(initial=0)
+        if not heaviest > 0:
             raise DataError("no node of the grid has a positive weight")
-        weights = np.divide(weights, weights.max(), dtype=np.float64)
+        weights = np.divide(weights, heaviest, dtype=np.float64)
         weights /= (np.abs(weights) if weights.min() < 0 else weights).sum()
         self.grid, (self._indices, codes) = grid, _indices_in_use(grid, ids)
         axes = zip(grid.origin, grid.first, grid.cell, self._indices, strict=True)
@@ -237,6 +238,8 @@ def _distinct(indices: Integers) -> tuple[Integers, Integers]:
     size = int(indices.max()) + 1
     if size > 8 * len(indices):
         return np.unique(indices, return_inverse=True)
-    used = np.zeros(size, bool)
-    used[indices] = True
-    return np.flatnonzero(used), (used.cumsum() - 1).take(indices)
+    is_used, positions = np.zeros(size, bool), np.empty(size, np.int64)
+    is_used[indices] = True
+    (used,) = is_used.nonzero()
+    positions[used] = np.arange(len(used))
+    return used, positions.take(indices)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import compiled
+from dkde.common.density.density import frozen
 from dkde.common.threads import slices
 
 # Kernel values that are held at one time.
@@ -118,9 +119,9 @@ class Sources:
                 rows.append([starts, stops, held + width * np.arange(len(levels)) - firsts])
                 held += len(bands[-1])
             _spread(
-                np.require(self.codes, np.int64, ["C", "W"]),
-                np.require(self.weights, np.float64, ["C", "W"]),
-                np.cumsum([0, *map(len, self.levels)]),
+                self.codes.astype(np.int64, order="C"),
+                frozen(self.weights),
+                np.array([0, *map(len, self.levels)]).cumsum(),
                 np.concatenate(rows, axis=1),
                 np.concatenate(bands) if len(bands) > 1 else bands[0],
                 np.array([len(axis) for axis in axes]),

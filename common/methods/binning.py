@@ -27,6 +27,7 @@ from dkde.common.summaries.summary import Rows, Summary, expect_kind
 
 # The smallest tolerance that float32 weights, with their seven digits, can hold.
 _FLOAT32_TOLERANCE = 1e-6
+_TOO_WIDE = "the rows span too many bandwidths for a grid; use the method lattice"
 
 
 @dataclass(frozen=True)
@@ -81,25 +82,27 @@ class Binning(Method):
     @classmethod
     def grid_of_cells(cls, given: PlanInput, cell: Floats) -> Grid:
         """The grid that covers the rows, with this cell or one a little smaller."""
+        axes = map(cls._cover, given.low.tolist(), given.high.tolist(), cell.tolist())
+        origins, cells, firsts, shape = zip(*axes, strict=True)
+        if math.prod(shape) >= MAX_IDS / 2:
+            raise LimitError(_TOO_WIDE)
+        return Grid(origins, cells, firsts, shape)
+
+    @classmethod
+    def _cover(cls, low: float, high: float, cell: float) -> tuple[float, float, int, int]:
+        """One axis of that grid: its origin, cell, first node and number of nodes."""
         # No row is further from this origin than from zero, so subtracting it loses nothing.
-        origin = np.minimum(np.maximum(given.low, 0.0), given.high)
+        origin = min(max(low, 0.0), high)
         # Far from zero, only the multiples of a coarse unit can be the places of nodes.
-        unit = 2 * np.spacing(np.abs(origin))
-        if (cell < 4 * unit).any():
+        unit = 2 * math.ulp(origin)
+        if cell < 4 * unit:
             raise LimitError("the rows lie too far from zero for a grid; use the method lattice")
-        origin, cell = origin - np.fmod(origin, unit), cell - np.fmod(cell, unit)
-        lead, scale = cls.stencil // 2 - 1, 1 / cell
-        first = np.floor((given.low - origin) * scale).tolist()
-        last = np.floor((given.high - origin) * scale).tolist()
-        nodes = math.prod(b - a + cls.stencil for a, b in zip(first, last, strict=True))
-        if math.isnan(nodes) or nodes >= MAX_IDS / 2:
-            raise LimitError("the rows span too many bandwidths for a grid; use the method lattice")
-        return Grid(
-            tuple(origin.tolist()),
-            tuple(cell.tolist()),
-            tuple(int(a) - lead for a in first),
-            tuple(int(b) - int(a) + cls.stencil for a, b in zip(first, last, strict=True)),
-        )
+        origin, cell = origin - math.fmod(origin, unit), cell - cell % unit
+        start, end = (low - origin) * (1 / cell), (high - origin) * (1 / cell)
+        if not end - start < MAX_IDS:
+            raise LimitError(_TOO_WIDE)
+        first, last = math.floor(start), math.floor(end)
+        return origin, cell, first - (cls.stencil // 2 - 1), last - first + cls.stencil
 
     @classmethod
     def grid_of_nodes(cls, given: PlanInput, nodes: float) -> Grid:

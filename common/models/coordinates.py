@@ -4,6 +4,7 @@ Rows go through the axes' scales, and then through a part's shrinkage and whiten
 kernels see only the result. A density is brought back the other way.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,9 +35,9 @@ def on_scales(density: Density, placement: Placement) -> Density:
 def on_axes(density: Density, axes: Sequence[Axis]) -> Density:
     """The density of the columns, from one on their scales."""
     if all(axis.is_plain for axis in axes):
-        low, high = np.array([axis.walls for axis in axes]).T
-        if not np.isfinite([low, high]).any():
+        if all(math.isinf(axis.low) and math.isinf(axis.high) for axis in axes):
             return density
         if not isinstance(density, Mixture):
+            low, high = np.array([axis.walls for axis in axes]).T
             return Bounded(density, low, high)
     return OnAxes(density, axes)

@@ -130,13 +130,12 @@ def _field(hint: Any) -> _Field:
 
 
 def _single(item: _Item) -> _Field:
-    def write(message: Any, name: str, value: Any) -> None:
-        if item.fill:
-            item.fill(getattr(message, name), value)
-        else:
-            setattr(message, name, value)
+    def read(message: Any, name: str) -> Any:
+        return item.read(getattr(message, name))
 
-    return _Field(lambda message, name: item.read(getattr(message, name)), write)
+    if (fill := item.fill) is None:
+        return _Field(read, setattr)
+    return _Field(read, lambda message, name, value: fill(getattr(message, name), value))
 
 
 def _repeated(item: _Item) -> _Field:

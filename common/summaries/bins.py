@@ -58,9 +58,10 @@ class Bins(Summary):
     @property
     def ids(self) -> Integers:
         """The id of the node that each weight belongs to."""
-        steps, ends = np.ones(len(self.weights), np.int64), self.starts + self.lengths - 1
-        steps[self.lengths.cumsum() - self.lengths] = self.starts - np.append(0, ends[:-1])
-        return steps.cumsum(out=steps)
+        places = self.lengths.cumsum() - self.lengths
+        ids = (self.starts - places).repeat(self.lengths)
+        ids += np.arange(len(ids))
+        return ids
 
     @property
     def payload_bytes(self) -> int:

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -51,7 +52,7 @@ class Moments(Summary):
         """The sample covariance, with N − 1. Zero for a single row."""
         return self.scatter * (self.effective_count / max(self.effective_count - 1, 1e-12))
 
-    @property
+    @cached_property
     def deviation(self) -> Floats:
         """Each column's sample standard deviation. Exactly zero for a constant column."""
         # Rounding leaves a constant column a variance of about 1e-32 of its square.
@@ -72,9 +73,10 @@ class Measure(Aggregator):
             raise DataError(f"values or weights beyond {LARGEST:g} are too large; rescale them")
         if len(mean) > limits.NARROW:
             scatter = _wide_scatter(rows.values - mean, shares) if self.pairs else scatter[0]
+        if rows.weights is None:
+            return Moments(count, weight, count, mean, scatter, low, high)
         squares = np.square(shares) if rows.counts is None else np.square(shares) / rows.counts
-        effective = count if rows.weights is None else 1 / float(squares.sum())
-        return Moments(count, weight, effective, mean, scatter, low, high)
+        return Moments(count, weight, 1 / float(squares.sum()), mean, scatter, low, high)
 
     def check(self, summary: Summary, dimensions: int) -> None:
         moments = expect_kind(summary, Moments)

@@ -1,5 +1,6 @@
 """A model's density, probabilities, quantiles, grids and draws."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -195,7 +196,7 @@ class Distribution(ModelBase):
             sizes *= len(self.axes)
         if len(sizes) != len(self.axes) or not all(isinstance(n, int) and n > 1 for n in sizes):
             raise OptionError("a grid's size is a whole number above 1, or one for each column")
-        nodes = np.prod(sizes, dtype=float)
+        nodes = math.prod(map(float, sizes))
         limits.require("grid nodes", nodes, limits.GRID_NODES, "ask for fewer, or for a marginal")
         axes = self._nodes(sizes, range or {})
         return list(map(Axis.values, self.axes, axes)), self.density.on_grid(axes)
