@@ -8,6 +8,7 @@ refused. In a process without a limit, every step goes ahead.
 import ctypes
 import dataclasses
 import gc
+import sys
 import threading
 import time
 from collections import Counter
@@ -24,6 +25,8 @@ DEFAULT_SHARE = 0.8
 _USABLE = 0.9
 # Of the limit, what may be filled by things that only save time, such as tables.
 _SPARE = 0.7
+# Of the limit, what one thread's work area may take.
+_SCRATCH = 1 / 32
 # A step of fewer bytes is not worth measuring for.
 _SMALL = 2**16
 # A step of more bytes gets new pages, and so would not reuse what the heap has kept.
@@ -168,6 +171,11 @@ def spare(size: int) -> AbstractContextManager[bool]:
     return limit.spare(size) if limit else nullcontext(True)
 
 
+def scratch(items: int, bytes_each: int) -> int:
+    """How many of so many items a work area may hold, if fewer only cost time."""
+    return min(items, int(_SCRATCH * limit.size) // bytes_each) if limit else items
+
+
 def held_by(value: object) -> int:
     """The bytes in the arrays and byte strings of a value, such as a summary or a reply."""
     if isinstance(value, bytes):
@@ -190,6 +198,9 @@ def return_freed_memory() -> None:
 def trim_heap() -> None:
     """The same, but quicker, since cycles of objects are not looked for."""
     _call_glibc("malloc_trim", 0)
+    # Arrow has a heap of its own. It is not imported for this.
+    if pyarrow := sys.modules.get("pyarrow"):
+        pyarrow.default_memory_pool().release_unused()
 
 
 def _call_glibc(function: str, *arguments: int) -> None:

@@ -27,6 +27,7 @@ LINEAR, CUBIC = 2, 4
 
 _WINDOW_NODES = 2**24  # 128 MB
 _SORTED_NODES = 2**22  # of the other rows' stencils, at one time
+_BYTES_A_SORTED_NODE = 32
 # Clearing and scanning this many nodes of a window costs as much as sorting one run.
 _NODES_PER_RUN = 64
 # Rows whose places stay in the cache. With fewer, threads would often wait for each other's GIL.
@@ -56,7 +57,7 @@ def spread(rows: Rows, grid: Grid, stencil: int) -> Bins:
 def _window(values: Floats, grid: Grid, stencil: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The first node and the shape of a part of the grid around the rows' median."""
     count, d = values.shape
-    nodes = min(_WINDOW_NODES, _NODES_PER_RUN * count * stencil ** (d - 1))
+    nodes = min(memory.scratch(_WINDOW_NODES, 8), _NODES_PER_RUN * count * stencil ** (d - 1))
     if grid.size <= nodes:
         return (0,) * d, grid.shape
     shape = list(grid.shape)
@@ -111,7 +112,8 @@ def _spread_sorted(rows: Rows, chosen: Integers, grid: Grid, stencil: int) -> It
     run_offsets = strides @ np.indices((stencil,) * (d - 1) + (1,)).reshape(d, -1)
     first = np.array(grid.first) + lead
     last = first + grid.shape - stencil
-    for part in slices(len(chosen), max(1, _SORTED_NODES // stencil**d)):
+    nodes = memory.scratch(_SORTED_NODES, _BYTES_A_SORTED_NODE)
+    for part in slices(len(chosen), max(1, nodes // stencil**d)):
         position = (rows.values[chosen[part]] - grid.origin) * (1 / np.array(grid.cell))
         np.nan_to_num(position, copy=False)
         cell = np.clip(np.floor(position), first, last)
@@ -119,7 +121,7 @@ def _spread_sorted(rows: Rows, chosen: Integers, grid: Grid, stencil: int) -> It
         index = np.clip(cell.astype(np.int64), first, last) - first
         cells, member = np.unique(index @ strides, return_inverse=True)
         weights = np.ones(len(member)) if rows.weights is None else rows.weights[chosen[part]]
-        memory.require(32 * len(cells) * stencil**d, _PURPOSE)
+        memory.require(_BYTES_A_SORTED_NODE * len(cells) * stencil**d, _PURPOSE)
         stencils = np.zeros(len(cells) * stencil**d)
         own_strides = _strides((stencil,) * d)
         _spread(

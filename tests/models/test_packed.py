@@ -4,6 +4,7 @@ import struct
 import zlib
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,15 @@ def test_a_packed_grid_gives_intervals_and_outliers(tmp_path):
     bands = (each.marginal("x0").band(rows[:9, 0]) for each in (loaded, model))
     np.testing.assert_allclose(*bands, rtol=1e-3)
     np.testing.assert_array_equal(loaded.outliers(2 * rows[:30]), model.outliers(2 * rows[:30]))
+
+
+@pytest.mark.parametrize("method", ["spline", "lattice"])
+def test_files_of_format_2_open(method):
+    """They were fitted to these rows once, and are never to be made again."""
+    rows = np.array([[0, 0], [1, 2], [2, 1], [3, 5], [4, 3], [6, 4.0]])
+    expected = reference_pdf(rows, rows, [1, 2], weights=np.array([0.5, 1, 1.5, 2, 2.5, 3.3]))
+    model = dkde.load(Path(__file__).parents[1] / "fixtures" / f"format-2-{method}.dkde")
+    np.testing.assert_allclose(model.pdf(rows), expected, atol=1e-4 * expected.max())
 
 
 def test_a_small_model_stays_in_format_1(tmp_path, monkeypatch):
