@@ -56,6 +56,7 @@ class Limit:
         self._changed = threading.Condition()
         self._reserved = Counter[int]()  # bytes, by thread
         self._waiting: set[int] = set()
+        self._next_tidying = 0.0
 
     @contextmanager
     def reserved(self, size: int, purpose: str | None) -> Iterator[None]:
@@ -63,9 +64,9 @@ class Limit:
         if purpose and size > _LARGE:
             trim_heap()
         with self._changed:
-            free = self._wait_for(size)
+            free = self._wait_for(size, may_fail=self.refuses and purpose is not None)
             if size > free and purpose and self.refuses:
-                raise self.refusal(size, purpose, free)
+                raise self._refusal(size, purpose, free)
             self._reserved[threading.get_ident()] += size
         try:
             yield
@@ -77,8 +78,10 @@ class Limit:
         """Hold bytes if they are to spare now, and say whether they are."""
         with self._changed:
             most = _SPARE * self.size - self._reserved.total() - size
-            while most > 0 and self.in_use() > most and self.release(False):
-                return_freed_memory()
+            # Every query of a model without tables asks, and most would find nothing new to free.
+            if 0 < most < self.in_use() and time.monotonic() > self._next_tidying:
+                self._next_tidying = time.monotonic() + 1
+                self._tidy(most, urgent=False)
             is_granted = self.in_use() <= most
             held = size if is_granted else 0
             self._reserved[threading.get_ident()] += held
@@ -87,34 +90,37 @@ class Limit:
         finally:
             self._give_back(held)
 
-    def free(self, wanted: int) -> int:
+    def _free(self, wanted: int) -> int:
         """The bytes that are free, after caches have given up what they can towards `wanted`."""
         if self.in_use() + wanted > self.usable >= wanted:
-            trim_heap()
-            while self.in_use() + wanted > self.usable and self.release(True):
-                return_freed_memory()
+            self._tidy(self.usable - wanted, urgent=True)
         return self.usable - self.in_use()
 
-    def refusal(self, size: int, purpose: str, free: int) -> LimitError:
+    def _refusal(self, size: int, purpose: str, free: int) -> LimitError:
         """The error for a step that does not fit."""
         return LimitError(
             f"{self.owner} lacks the memory to {purpose}: that takes {format_size(size)}, and "
             f"{format_size(max(free, 0))} of its {format_size(self.size)} are free; {_ADVICE}"
         )
 
-    def _wait_for(self, size: int) -> int:
+    def _tidy(self, most: float, urgent: bool) -> None:
+        trim_heap()
+        while self.in_use() > most and self.release(urgent):
+            return_freed_memory()
+
+    def _wait_for(self, size: int, may_fail: bool) -> int:
         """The bytes that are free, once the step fits or no other step is running."""
         own, deadline = threading.get_ident(), time.monotonic() + _MOST_WAIT_SECONDS
         while True:
-            free = self.free(size)
+            free = self._free(size)
             others = {thread: held for thread, held in self._reserved.items() if thread != own}
             # Waiting for a step that is itself waiting would never end.
             is_alone = others.keys() <= self._waiting
             if size + sum(others.values()) <= free or is_alone:
                 return free
-            if self.refuses and size > self.usable:
+            if may_fail and size > self.usable:
                 return free
-            if self.refuses and time.monotonic() > deadline:
+            if may_fail and time.monotonic() > deadline:
                 raise BusyError(f"{self.owner} has no memory free for now; try again later")
             self._waiting.add(own)
             self._changed.wait(1)

@@ -69,9 +69,8 @@ class OpenModels:
 
     def forget(self, name: str) -> None:
         """Let go of a model. Whoever holds it keeps it."""
-        with self._opening:
-            self._kept.pop(name, None)
-            self._alive.pop(name, None)
+        self._kept.pop(name, None)
+        self._alive.pop(name, None)
 
     def release(self, urgent: bool) -> bool:
         """Let go of the model that has been idle longest. Returns False if there is none."""

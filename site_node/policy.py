@@ -99,7 +99,8 @@ class Policy:
     def ask(self, request: Request, cancellation: Cancellation) -> Reply:
         """Pass an allowed request to the level. If that stalls, its slot is free again."""
         work = partial(self._answer_publicly, request)
-        with nullcontext() if isinstance(request.question, Describe) else self.slots:
+        slot = nullcontext() if isinstance(request.question, Describe) else self.slots
+        with slot, admitted(request.question):
             return self.watchdog.run(work, request.timeout, cancellation)
 
     def _answer_publicly(self, request: Request, cancellation: Cancellation) -> Reply:
@@ -118,8 +119,7 @@ class Policy:
             raise RefusedError(f"it does not answer {type(question).__name__}")
         self.columns.require(selection.used_columns)
         self.columns.require_as_described(selection)
-        with admitted(question):
-            return self.level.ask(request, cancellation)
+        return self.level.ask(request, cancellation)
 
     def _describe(self, request: Request, cancellation: Cancellation) -> Reply:
         if self.watchdog.has_stalled:
