@@ -18,8 +18,9 @@ LOWEST_TESTS := tests/test_compatibility.py tests/commands tests/portability tes
 demo: .venv/installed
 	$(BIN)/dkde demo
 
+# The workers fill the cores, so threads of the matrix library would only compete with them.
 test: .venv/developing
-	$(BIN)/pytest --numprocesses=auto --dist=loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --dist=loadfile
 
 lint: .venv/developing
 	$(BIN)/ruff check
