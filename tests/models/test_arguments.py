@@ -55,11 +55,13 @@ def test_modes_are_times(timed):
 
 
 def test_numbers_and_times_are_not_taken_for_each_other(model, timed):
-    for wrong in (2024, "2024", "20240131", "31/01/2024"):
+    for wrong in (2024, "2024", "20240131", "01/02/2024"):
         with pytest.raises(dkde.Error, match="takes times"):
             timed.cdf([wrong])
         with pytest.raises(dkde.Error, match="takes times"):
             timed.probability({"at": (wrong, None)})
+    day_first, iso = timed.cdf(["31/01/2024", "2024-01-31"])
+    assert day_first == iso
     with pytest.raises(dkde.Error, match="takes numbers"):
         model.marginal("a").pdf(TIMES["at"])
     with pytest.raises(dkde.Error, match="takes numbers"):

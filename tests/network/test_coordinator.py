@@ -198,7 +198,7 @@ def test_a_cancelled_fit_frees_every_site_and_its_name(servers):
 
 def test_a_shard_that_changes_is_noticed(servers, tmp_path):
     class Editor:
-        """Adds a row once the first round has been answered."""
+        """Puts a row before the others once the first round has been answered."""
 
         def __init__(self, level):
             self.level, self.name = level, level.name
@@ -206,7 +206,7 @@ def test_a_shard_that_changes_is_noticed(servers, tmp_path):
         def ask(self, request, cancellation):
             reply = self.level.ask(request, cancellation)
             if edits:
-                path.write_text(path.read_text() + edits.pop())
+                path.write_text(path.read_text().replace("\n", "\n" + edits.pop(), 1))
             return reply
 
     path, edits = write_rows(tmp_path, "east"), ["0.5,0.5\n"]

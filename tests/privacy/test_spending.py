@@ -91,7 +91,7 @@ def publishing(site, published=DESCRIBED):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"label": "group", "classes": ["a", "B"]}, "no class 'B', only a, b"),
+        ({"label": "group", "classes": ["a", "bb"]}, "no class 'bb', only a, b"),
         ({"label": ["y", "Group"], "classes": [(1, "c")]}, "no class 'c'"),
         ({"where": "group=c"}, "no class 'c'"),
         ({"where": "x>2020-01-01"}, "does not suit column 'x'"),
