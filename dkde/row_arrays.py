@@ -8,10 +8,9 @@ from typing import Any
 from dkde.common.columns import find_column
 from dkde.common.errors import OptionError
 from dkde.common.protocol.selection import ROW_OPTIONS
-from dkde.common.tables.extended import ExtendedShard
-from dkde.common.tables.memory import MemoryShard
+from dkde.common.tables.memory import ExtendedShard, MemoryShard
 from dkde.common.tables.opening import open_shard
-from dkde.common.tables.table import RawShard
+from dkde.common.tables.raw_shard import RawShard
 
 
 def with_arrays(

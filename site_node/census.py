@@ -15,7 +15,7 @@ import numpy as np
 
 from dkde.common import limits
 from dkde.common.arrays import Flags, Floats
-from dkde.common.cells import read_cell
+from dkde.common.cells import family, read_cell
 from dkde.common.columns import FAMILIES, class_name, column_key
 from dkde.common.errors import DataError, RefusedError
 from dkde.common.labels import folded, join_key, split_key
@@ -23,8 +23,7 @@ from dkde.common.privacy.declared import declared_classes
 from dkde.common.protocol.messages import ALL
 from dkde.common.protocol.selection import COMPARISONS, Condition, Selection
 from dkde.common.tables import censoring
-from dkde.common.tables.column import family
-from dkde.common.tables.reader import is_about_text
+from dkde.common.tables.conditions import compare_values, is_about_text
 from dkde.common.tables.shard import Batch
 from dkde.site_node.rows import require_suitable_intervals
 
@@ -110,7 +109,7 @@ class Census:
             raise DataError(f"the condition {str(condition)!r} does not suit its column")
         if content == "number":
             column = _as_written(column, value)
-        return censoring.compare(column, sides, condition.comparison, value)
+        return compare_values(column, sides, condition.comparison, value)
 
     def _by_names(self, batch: Batch) -> tuple[Flags, Batch]:
         """Which rows may meet the conditions on text, and the batch with only its own labels."""

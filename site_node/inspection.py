@@ -13,10 +13,9 @@ from dkde.common.cells import Content, family, is_missing, mixture
 from dkde.common.columns import Kind, joint_kind
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.column import Column, Text, Typed
+from dkde.common.tables.column import Column, Text, Typed, Use
 from dkde.common.tables.files import FileShard
-from dkde.common.tables.reader import RawRows
-from dkde.common.tables.table import Use
+from dkde.common.tables.raw_rows import RawRows
 
 
 @dataclass
@@ -130,10 +129,9 @@ class Inspection:
             contents.readable[typed.content] += present
             rows -= present
         if isinstance(column, Text):
-            counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.cells))
             readings = self._reader.readings(contents.name, column)
             for code, (content, value, _) in enumerate(readings):
-                cell, count = column.cells[code], int(counts[code])
+                cell, count = column.cells[code], column.counts[code]
                 if content is not None:
                     tally = contents.invalid if math.isnan(value) else contents.readable
                     tally[content] += count

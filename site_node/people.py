@@ -8,8 +8,8 @@ import numpy as np
 
 from dkde.common.arrays import Flags, Integers
 from dkde.common.protocol.selection import Selection
+from dkde.common.tables.raw_shard import RawShard, uses_of
 from dkde.common.tables.shard import Batch, Shard
-from dkde.common.tables.table import RawShard, uses_of
 from dkde.site_node.rows import unusable
 
 

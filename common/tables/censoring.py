@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dkde.common.arrays import Flags, Floats, Integers
+from dkde.common.arrays import Floats, Integers
 from dkde.common.axes import Interval
-from dkde.common.protocol.selection import COMPARISONS, Selection
+from dkde.common.protocol.selection import Selection
 from dkde.common.tables.shard import Batch, rows_counted
 
 # Its multiples fill the unit interval evenly, however many are taken.
@@ -23,21 +23,6 @@ _REACH = 0.5
 _MOST_DECIMALS = 6
 # The places that the counted rows of one batch are spread over.
 _PIECES = 2**14
-
-
-def compare(
-    values: Floats, sides: Floats | None, comparison: str, value: float
-) -> tuple[Flags, Flags]:
-    """Which values meet a condition, and which cannot tell: <5 meets x<10, and x>3 is in doubt."""
-    test, unknown = COMPARISONS[comparison], np.isnan(values)
-    met = test(values, value)
-    if sides is not None:
-        # What is below a positive limit is taken to be positive.
-        far = np.where((sides < 0) & (values > 0), math.ulp(0), np.copysign(np.inf, sides))
-        is_within = (np.minimum(values, far) <= value) & (value <= np.maximum(values, far))
-        in_doubt = is_within if comparison in ("=", "!=") else met != test(far, value)
-        unknown |= in_doubt & (sides != 0)
-    return met & ~unknown, unknown
 
 
 def spread(batch: Batch, selection: Selection, *, alone: bool = False) -> Batch:

@@ -6,20 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkde.common.arrays import Flags, Floats, Integers
-from dkde.common.cells import Content, is_missing, read_cell, read_value
-from dkde.common.cells import family as family
+from dkde.common.cells import Content, family, is_missing, read_cell, read_value
 from dkde.common.columns import Kind, class_name
 from dkde.common.dates import DateOrder
 from dkde.common.durations import clock_text, in_days
 from dkde.common.errors import DataError
-from dkde.common.labels import folded
+from dkde.common.labels import folded, join_key
 
+# What a column is wanted for: its numbers or times, its text, or a test for equality with a
+# number, which needs the text only if the column has any.
+Use = Literal["values", "text", "equality"]
 # For each row, a position among the names that follow, or -1 if its value is missing.
 Named = tuple[Integers, list[str]]
 
@@ -29,6 +32,21 @@ def renamed(codes: Integers, names: Sequence[str | None]) -> Named:
     distinct: dict[str, int] = {}
     new = [-1 if name is None else distinct.setdefault(name, len(distinct)) for name in names]
     return np.array([*new, -1])[codes], list(distinct)
+
+
+def combinations(labels: Sequence[Named]) -> Named:
+    """The combinations of values that occur. A row that misses any label has none."""
+    if len(labels) == 1:
+        return labels[0]
+    complete = np.flatnonzero(np.logical_and.reduce([codes >= 0 for codes, _ in labels]))
+    joint = firsts = np.zeros(len(complete), np.int64)
+    for codes, names in labels:
+        pairs = joint * len(names) + codes[complete]
+        _, firsts, joint = np.unique(pairs, return_index=True, return_inverse=True)
+    keys = [join_key(names[codes[row]] for codes, names in labels) for row in complete[firsts]]
+    combined = np.full(len(labels[0][0]), -1)
+    combined[complete] = joint
+    return combined, keys
 
 
 @dataclass(frozen=True)
@@ -124,11 +142,15 @@ class Text:
         ]
 
     @cached_property
+    def counts(self) -> list[int]:
+        """How many rows hold each of the cells. None is counted for the last."""
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.cells)).tolist()
+
+    @cached_property
     def votes(self) -> Counter[Content]:
         """How many rows hold numbers, times and text."""
-        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.cells))
         votes: Counter[Content] = Counter()
-        for (content, _, _), count in zip(self.readings, counts.tolist(), strict=True):
+        for (content, _, _), count in zip(self.readings, self.counts, strict=True):
             votes[family(content)] += count
         if self.parsed:
             votes[family(self.parsed.content)] += int((~np.isnan(self.parsed.numbers())).sum())
@@ -162,9 +184,8 @@ class Text:
 
     def names(self) -> Named:
         """The values as class names: each row's code, and the distinct names."""
-        parsed_codes, parsed_names = self.parsed.names() if self.parsed else (-1, [])
-        codes = np.where(self.codes < 0, parsed_codes, self.codes + len(parsed_names))
-        return renamed(codes, [*parsed_names, *map(self._name, self.cells)])
+        assert self.parsed is None, "a column that is wanted for its text is not parsed"
+        return renamed(self.codes, list(map(self._name, self.cells)))
 
     def _name(self, cell: str) -> str | None:
         if is_missing(cell) or self.is_marked(cell):
@@ -223,23 +244,18 @@ def from_numpy(name: str, array: NDArray[Any]) -> Column:
 
 def _durations(items: list[Any]) -> Typed | None:
     """Python's times of day or timedeltas, whose text would not tell the one from the other."""
-    first = next((item for item in items if not _is_absent(item)), None)
-    if not isinstance(first, time | timedelta):
-        return None
+    present = (item for item in items if not _is_absent(item))
+    first = next(present, None)
     kind = time if isinstance(first, time) else timedelta
-    spans: list[timedelta | None] = []
-    for item in items:
-        if not isinstance(item, kind):
-            if not _is_absent(item):
-                return None
-            spans.append(None)
-        elif isinstance(item, timedelta):
-            spans.append(item)
-        elif isinstance(item, time) and item.tzinfo is None:
-            spans.append(datetime.combine(datetime.min, item) - datetime.min)
-        else:
+    for item in chain([first], present):
+        if not isinstance(item, kind) or getattr(item, "tzinfo", None):
             return None
+    spans = [_as_span(item) if isinstance(item, kind) else None for item in items]
     return Typed(np.array(spans, "m8[us]"), since_midnight=kind is time)
+
+
+def _as_span(item: Any) -> timedelta:
+    return datetime.combine(datetime.min, item) - datetime.min if isinstance(item, time) else item
 
 
 def _is_absent(item: object) -> bool:

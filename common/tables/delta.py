@@ -15,9 +15,8 @@ from dkde.common.errors import DataError
 from dkde.common.extras import import_extra
 from dkde.common.tables.arrow import from_arrow
 from dkde.common.tables.paths import Found
-from dkde.common.tables.reader import RawRows
-from dkde.common.tables.source import Table
-from dkde.common.tables.table import Scan, TableFile
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.source import Scan, Table
 
 # A fit goes on with its version though rows are deleted. After so long, they are served no more.
 FIT_SECONDS = 3600
@@ -58,7 +57,7 @@ class DeltaVersion:
 
     def table(self, header_line: int | None) -> Table:
         """The table, opened."""
-        return Table(str(self.found.path), _DeltaRows(self.found.path, self.version))
+        return _DeltaRows(self.found.path, self.version)
 
     def _only_adds(self, version: int) -> bool:
         try:
@@ -68,9 +67,10 @@ class DeltaVersion:
             return False
 
 
-class _DeltaRows(TableFile):
+class _DeltaRows(Table):
     def __init__(self, path: Path, version: int) -> None:
         self._path, self._version = path, version
+        self.place = f"{path}, version {version}"
         with _opened(path, version) as table:
             self.names = [field.name for field in table.schema().fields]
 
@@ -82,7 +82,7 @@ class _DeltaRows(TableFile):
         start = 0
         for batch in self._batches(sorted({*stored.values()}), scan.batch_rows):
             columns = {name: from_arrow(name, batch[own]) for name, own in stored.items()}
-            yield RawRows(columns, range(start, start + len(batch)), self._place)
+            yield RawRows(columns, range(start, start + len(batch)), self.row_place)
             start += len(batch)
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
@@ -95,9 +95,6 @@ class _DeltaRows(TableFile):
             yield from pa.RecordBatchReader.from_stream(
                 table.scan(columns, session_config=settings)
             )
-
-    def _place(self, row: int) -> str:
-        return f"{self._path}, version {self._version}, row {row + 1}"
 
 
 @contextmanager

@@ -4,8 +4,6 @@ Left to itself, fastexcel takes a column's type from its first cells and drops t
 So the sheet is read once for each type, and each cell is spelled by the type that it has.
 """
 
-import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,9 +20,10 @@ from dkde.common.extras import import_extra
 from dkde.common.tables.arrow import from_arrow
 from dkde.common.tables.column import Column
 from dkde.common.tables.parts import choose
-from dkde.common.tables.reader import RawRows
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.source import File, Scan, Table
 from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
-from dkde.common.tables.table import File, Scan, TableFile
+from dkde.common.tables.totals import are_totals
 
 fastexcel = import_extra("fastexcel", "excel", "reading an Excel workbook")
 
@@ -32,14 +31,13 @@ _DAY_MS = 86_400_000
 # Excel holds a time of day or a duration as a moment in the first year of its calendar.
 _FIRST_YEAR_MS = 366 * _DAY_MS
 _TITLE_ROWS = 30
-_TOTALS = re.compile(r"\s*(?:grand )?(totals?|sum):?\s*")
 
 
-class ExcelTable(TableFile):
+class ExcelTable(Table):
     """The rows below a sheet's header. Empty rows are skipped, like blank lines."""
 
     def __init__(self, file: File) -> None:
-        status = file.path.stat()
+        self.place, status = str(file.path), file.path.stat()
         self._version = _Version(file.path, file.part, status.st_size, status.st_mtime_ns)
         self._header, self.names = _header_of(self._version, file.header_line)
 
@@ -49,7 +47,7 @@ class ExcelTable(TableFile):
     def scan(self, scan: Scan) -> Iterator[RawRows]:
         sheet = _load(self._version)
         below = sheet.rows_below(self._header)
-        if not scan.lenient and len(below) > 1 and sheet.ends_with_totals(below):
+        if not scan.lenient and len(below) > 1 and sheet.ends_with_totals(below, scan):
             place = f"{sheet.place}, row {below[-1] + 1}"
             raise DataError("a sheet ends with a row of totals; remove that row", place)
         for start in range(0, len(below), scan.batch_rows):
@@ -95,14 +93,11 @@ class _Sheet:
         readings = (each.to_pylist() for each in (texts, floats, booleans, durations.cast("int64")))
         return spelled_column(list(map(_spell, *readings)), name, scan)
 
-    def ends_with_totals(self, rows: Integers) -> bool:
-        """Whether the last row alone is labelled as one. Sum, also a surname, must add up too."""
-        for column in self.texts.take(rows).columns:
-            last = column[-1].as_py() or ""
-            label = _TOTALS.fullmatch(last.casefold())
-            if label and column.to_pylist().count(last) == 1:
-                return label[1] != "sum" or any(map(_adds_up, self.floats.take(rows).columns))
-        return False
+    def ends_with_totals(self, rows: Integers, scan: Scan) -> bool:
+        """Whether the last of these rows is one of totals."""
+        last = [column[rows[-1]].as_py() for column in self.texts.columns]
+        in_use = (self.floats[at].take(rows).to_pylist() for at in scan.value_positions)
+        return are_totals(last, lambda at: self.texts[at].take(rows).to_pylist(), in_use)
 
     def find_header(self) -> int:
         """Of the rows above the first number or date, the fullest. Those above it are a title."""
@@ -153,11 +148,6 @@ def _has_cells(workbook: Any, sheet: str) -> bool:
 
 def _present(column: pa.Array) -> Flags:
     return column.is_valid().to_numpy(zero_copy_only=False)
-
-
-def _adds_up(column: pa.Array) -> bool:
-    *above, last = column.to_pylist()
-    return bool(last) and math.isclose(last, sum(filter(None, above)))
 
 
 def _spell(text: str | None, number: float, boolean: bool | None, span: int | None) -> str | None:

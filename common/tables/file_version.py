@@ -15,8 +15,7 @@ from dkde.common.errors import DataError
 from dkde.common.tables.formats import GZIP, TEXT, Format, format_of, open_table
 from dkde.common.tables.growing import Writers
 from dkde.common.tables.paths import Found, readable
-from dkde.common.tables.source import Table
-from dkde.common.tables.table import File
+from dkde.common.tables.source import File, Table
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +81,9 @@ class FileVersion:
         if header_line not in self._opened:
             path, part, _ = self.found
             with readable():
-                rows = open_table(File(path, self.length, part, header_line), self.format)
-            self._opened[header_line] = Table(str(path), rows, _folder_columns(path, rows.names))
+                table = open_table(File(path, self.length, part, header_line), self.format)
+            table.constants = _folder_columns(path, table.names)
+            self._opened[header_line] = table
         return self._opened[header_line]
 
     def __getstate__(self) -> dict[str, object]:

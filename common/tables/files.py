@@ -1,7 +1,7 @@
 """A shard that is kept in files or in a database."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Self
@@ -14,15 +14,17 @@ from dkde.common.columns import column_key, find_column
 from dkde.common.errors import DataError
 from dkde.common.labels import commonest_spellings
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.column import Text
+from dkde.common.tables.column import Column, Text, Use
+from dkde.common.tables.conditions import compare_names
 from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.joining import join_small
 from dkde.common.tables.lenient import Reading
 from dkde.common.tables.locations import open_source
-from dkde.common.tables.reader import RawRows, Reader, compare_names, position_of
+from dkde.common.tables.raw_rows import RawRows, position_of
+from dkde.common.tables.raw_shard import RawShard
+from dkde.common.tables.reader import Reader
 from dkde.common.tables.shard import BATCH_VALUES, Batch
-from dkde.common.tables.source import Source, StoredShard, Table
-from dkde.common.tables.table import RawShard, Scan, TableFile, Use
+from dkde.common.tables.source import Scan, Source, StoredShard, Table
 
 
 @dataclass(frozen=True)
@@ -72,18 +74,10 @@ class FileShard(RawShard, StoredShard):
         shared = set(map(column_key, first)).intersection(*(map(column_key, x) for x in others))
         return tuple(name for name in first if name and column_key(name) in shared)
 
-    @property
-    def text_columns(self) -> tuple[str, ...]:
-        return self.reading.text_columns if self.reading else ()
-
-    def tables(self) -> list[TableFile]:
-        """The files, opened."""
-        return [table.rows for alike in self._alike() for table in alike.tables]
-
     def count_rows(self) -> int:
         if self.only:
             return sum(len(rows.positions) for rows in self.raw_rows({}, lenient=False))
-        return sum(table.count_rows(self.skip_empty) for table in self.tables())
+        return sum(table.count_rows(self.skip_empty) for table in self._tables())
 
     def parts(self) -> list["FileShard"]:
         """A shard for each file. Together, in order, they give this shard's rows."""
@@ -93,8 +87,9 @@ class FileShard(RawShard, StoredShard):
         """The shard of one of the sources into which its own splits."""
         return replace(self, places=source, _part_of=self.source)
 
-    def whole(self) -> "FileShard":
-        return replace(self, places=self._part_of or self.source, only=(), _part_of=None)
+    def whole_column(self, name: str) -> Iterator[RawRows]:
+        whole = replace(self, places=self._part_of or self.source, only=(), _part_of=None)
+        return whole.raw_rows({name: "values"}, lenient=False)
 
     def distinct(self, column: str) -> tuple[str, ...]:
         """A column's values in sorted order. Each picks out its rows as `=` in `only`."""
@@ -117,6 +112,9 @@ class FileShard(RawShard, StoredShard):
 
     def raw_rows(self, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
         uses = {**uses, **{condition.column: "text" for condition in self.only}}
+        if lenient:
+            # Otherwise one cell that is a name would decide whether the others keep their text.
+            uses = {name: "text" if use == "equality" else use for name, use in uses.items()}
         reader = self.reader(Selection(tuple(uses)[:1]), lenient)
         for alike in self._alike():
             for rows in self._scan(alike, uses, lenient):
@@ -128,35 +126,38 @@ class FileShard(RawShard, StoredShard):
         """The tables' rows, with their constants and the operator's missing values."""
         first, reading = alike.tables[0], self.reading or Reading()
         positions = {name: position_of(name, alike.names, first.place) for name in uses}
-        width, keys = len(first.rows.names), list(first.constants)
+        width, keys = len(first.names), list(first.constants)
         stored = {name: (at, uses[name]) for name, at in positions.items() if at < width}
         added = {name: keys[at - width] for name, at in positions.items() if at >= width}
-        markers = {name: alike.markers[at] for name, at in positions.items() if at in alike.markers}
-        marks = {name: reading.of(name)[1] for name in stored}
+        marks = {name: mark for name in uses if (mark := reading.of(name)[1])}
         scan = Scan(stored, BATCH_VALUES // len(uses), lenient, self.skip_empty, marks)
 
         def constants_of(table: Table) -> dict[str, str]:
             return {name: table.constants[key] for name, key in added.items()}
 
+        def as_declared(name: str, column: Column) -> Column:
+            if name in marks and isinstance(column, Text):
+                column = replace(column, mark=marks[name])
+            markers = alike.markers.get(positions[name])
+            return column.without(markers) if markers else column
+
         for constants, tables in groupby(alike.tables, constants_of):
-            for rows in first.rows.scan_together((table.rows for table in tables), scan):
+            for rows in first.scan_together(tables, scan):
                 columns = dict(rows.columns)
                 for name, value in constants.items():
                     columns[name] = Text(np.zeros(len(rows.positions), np.int64), [value, ""])
-                for name, values in markers.items():
-                    columns[name] = columns[name].without(values)
-                if lenient:
-                    columns = reading.marked(columns, first.rows.usual_mark)
+                columns = {name: as_declared(name, column) for name, column in columns.items()}
                 yield replace(rows, columns=columns)
+
+    def _tables(self) -> Iterable[Table]:
+        return self.source.tables(self.reading.header_line if self.reading else None)
 
     def _alike(self) -> Iterator[_Alike]:
         def form(table: Table) -> tuple[list[str], object]:
-            rows = table.rows
-            return [*rows.names, *table.constants], (type(rows), len(rows.names), rows.usual_mark)
+            return [*table.names, *table.constants], (type(table), len(table.names))
 
         unmatched = {*self.rename, *self.conventions.missing}
-        opened = self.source.tables(self.reading.header_line if self.reading else None)
-        for (own, _), tables in groupby(opened, form):
+        for (own, _), tables in groupby(self._tables(), form):
             served = {find_column(old, own): new for old, new in self.rename.items()}
             names = [served.get(name, name) for name in own]
             unmatched -= {old for old in self.rename if find_column(old, own)}

@@ -1,4 +1,4 @@
-"""The formats of files. A new one needs a `TableFile`, and an entry in `FORMATS`."""
+"""The formats of files. A new one needs a `Table`, and an entry in `FORMATS`."""
 
 import os
 import pkgutil
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from dkde.common.errors import DataError
 from dkde.common.tables.growing import whole_lines, whole_members, whole_parquet
-from dkde.common.tables.table import File, TableFile
+from dkde.common.tables.source import File, Table
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,14 @@ def format_of(path: Path, file: BinaryIO) -> Format:
     return next((each for each in FORMATS if start.startswith(each.magic)), by_suffix)
 
 
-def open_table(file: File, kind: Format) -> TableFile:
+def open_table(file: File, kind: Format) -> Table:
     """Open a file in that format."""
     if file.part is not None and not kind.has_parts:
         raise DataError("a file holds only one table, so nothing can follow a #", str(file.path))
     return pkgutil.resolve_name(f"{__package__}.{kind.opener}")(file)
 
 
-def _refuse_database(file: File) -> TableFile:
+def _refuse_database(file: File) -> Table:
     raise DataError(
         "a SQLite database is among the files of a folder or pattern; name it on its own",
         str(file.path),

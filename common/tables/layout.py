@@ -1,4 +1,4 @@
-"""The delimiter, header and decimal marks of a text file, from its first lines.
+"""The delimiter and the header of a text file, from its first lines.
 
 The libraries' sniffers are not used, because they explain a ragged row away: they take all the
 rows above for a title, or the whole file for one column.
@@ -6,30 +6,29 @@ rows above for a title, or the whole file for one column.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
 
-from dkde.common.cells import Content, decimal_marks, family, read_cell
+from dkde.common.cells import Content, family, read_cell
 from dkde.common.errors import DataError
-from dkde.common.tables.splitting import BAD_QUOTES, NOT_UTF8, cells_of
+from dkde.common.tables.lines import LONGEST_ROW
+from dkde.common.tables.source import File
+from dkde.common.tables.splitting import BAD_QUOTES, NOT_UTF8, TOO_LONG, cells_of
 
 Row = list[str]
 
 # In order of preference: a comma is the likeliest to be there for another reason.
 _DELIMITERS = "\t;|,"
-_NO_DELIMITER = "\x1f"
-_USUAL_MARKS = {",": ".", _NO_DELIMITER: ".", ";": ","}  # the decimal mark, by delimiter
+NO_DELIMITER = "\x1f"
 # A quoted cell, whatever the delimiter. The first lines may end within one.
 _QUOTED = re.compile(
     r'"(?:(?<![^\n\t;|,]")|(?<=[\t;|,] "))[^"]*(?:""[^"]*)*(?:" *(?![^\n\t;|,])|\Z)'
 )
 _ROW = re.compile(rf'(?:[^"\n]+|{_QUOTED.pattern}|")*\n?')
-# A number that has a point or a comma. Arrow uses this pattern too.
-PUNCTUATED = re.compile(r"^[^A-Za-z:]*([0-9][.,]|[.,][0-9])[-+0-9eE ]*$")
 # A row number and a value. No value starts with 05, as the decimals of 2,05 do.
 _ROW_NAME = re.compile(r'("?)([1-9][0-9]{0,8})\1(?: \S|,(?!0[0-9])\S)')
 _ROW_NAMES = (
@@ -45,37 +44,28 @@ class CsvLayout:
     delimiter: str
     names: list[str]
     header_lines: range  # counted from 1. A quoted name may span lines.
-    # By position, the decimal marks that the first rows settle.
-    marks: Mapping[int, str] = field(default_factory=dict)
-    proven_marks: frozenset[str] = frozenset()  # by the first rows of any column
-
-    def dialect(self, positions: Iterable[int]) -> tuple[str | None, ...]:
-        """The delimiter, and the decimal marks of these columns."""
-        return self.delimiter, *map(self.marks.get, positions)
-
-    def settle_mark(self, cells: Iterable[str]) -> str | None:
-        """The decimal mark that some cells of a column prove, or else that the file suggests."""
-        return _settle_mark(cells, self.delimiter, self.proven_marks)
 
 
-# A layout without decimal marks, and the first cells of each column.
-_Sample = tuple[CsvLayout, Sequence[Sequence[str]]]
+# A layout, and the first cells of each column.
+Sample = tuple[CsvLayout, Sequence[Sequence[str]]]
 
 
-def find_layout(start: str, path: Path) -> CsvLayout:
-    """The layout of a file that has these first lines."""
-    layout, columns = _regular_table(start) or _likeliest_table(start, path)
-    proofs = [_first_proof(_punctuated(cells)) for cells in columns]
-    proven = frozenset(filter(None, proofs))
-    marks = {
-        position: mark
-        for position, cells in enumerate(columns)
-        if (mark := proofs[position] or _settle_mark(cells, layout.delimiter, proven))
-    }
-    return CsvLayout(layout.delimiter, layout.names, layout.header_lines, marks, proven)
+def find_layout(file: File, lines: list[bytes]) -> Sample:
+    """What a file's first lines show. Below a declared header line, no row has a say."""
+    start = b"".join(lines[(file.header_line or 1) - 1 :]).decode("utf-8-sig", "replace")
+    start = start.replace("\r\n", "\n").replace("\r", "\n")
+    if not start.strip(' \t\n,;|"'):
+        raise DataError("a file is empty; it needs at least a header", str(file.path))
+    if b"\0" in lines[0]:
+        raise DataError(NOT_UTF8, str(file.path))
+    if len(lines[0]) == LONGEST_ROW:
+        raise DataError(TOO_LONG, f"{file.path}, line 1")
+    if file.header_line:
+        return _header_layout(start, file.path, file.header_line), []
+    return _regular_table(start) or _likeliest_table(start, file.path)
 
 
-def _regular_table(start: str) -> _Sample | None:
+def _regular_table(start: str) -> Sample | None:
     """The table, if each line has a cell for each name in the first. It is quick to find."""
     header, _, below = start.removesuffix("\n").partition("\n")
     layout = None if header.count('"') % 2 else _layout_of_names(header)
@@ -90,7 +80,7 @@ def _regular_table(start: str) -> _Sample | None:
     return layout, [cells[position::width] for position in range(width)]
 
 
-def _likeliest_table(start: str, path: Path) -> _Sample:
+def _likeliest_table(start: str, path: Path) -> Sample:
     """The table of which most of the lines are rows."""
     texts = _row_texts(start)
     _, delimiter, width = max(_candidates(texts), key=lambda candidate: candidate[0])
@@ -108,7 +98,7 @@ def _likeliest_table(start: str, path: Path) -> _Sample:
             raise DataError(_ROW_NAMES, place)
         problem = "a file has no header, or its rows are ragged; name each column once"
         raise DataError(problem, place)
-    if delimiter == _NO_DELIMITER and _are_numbered(texts[at + 1 :]):
+    if delimiter == NO_DELIMITER and _are_numbered(texts[at + 1 :]):
         advice = ", or put quotation marks around cells that are whole values"
         raise DataError(_ROW_NAMES + advice, place)
     names, lines = _read_header(texts[at], delimiter, path, line)
@@ -120,18 +110,18 @@ def _likeliest_table(start: str, path: Path) -> _Sample:
 def _layout_of_names(line: str) -> CsvLayout | None:
     """The layout that a first line shows, if it has nothing but names."""
     with suppress(DataError):
-        layout = header_layout(line, Path(), 1)
+        layout = _header_layout(line, Path(), 1)
         cells = cells_of(line, layout.delimiter)
         if all(map(_may_be_name, cells)) and not cells[0].startswith("#"):
             return layout
     return None
 
 
-def header_layout(start: str, path: Path, line: int) -> CsvLayout:
+def _header_layout(start: str, path: Path, line: int) -> CsvLayout:
     """The layout that the header at the `start` of a text shows, whatever the rows below hold."""
     header = _row_texts(start)[0]
     unquoted = _QUOTED.sub("", header)
-    delimiter = next((each for each in _DELIMITERS if each in unquoted), _NO_DELIMITER)
+    delimiter = next((each for each in _DELIMITERS if each in unquoted), NO_DELIMITER)
     return CsvLayout(delimiter, *_read_header(header, delimiter, path, line))
 
 
@@ -174,7 +164,7 @@ def _candidates(texts: Sequence[str]) -> Iterator[tuple[int, str, int]]:
     if best < len(lines) - lines.count(""):
         _, *others = [text.strip().strip('"') for text in texts if text.strip()]
         is_name = set(bare.lstrip().partition("\n")[0]).isdisjoint(_DELIMITERS)
-        yield is_name + sum(map(is_value, others)), _NO_DELIMITER, 1
+        yield is_name + sum(map(is_value, others)), NO_DELIMITER, 1
 
 
 def _header(rows: list[Row], width: int) -> int:
@@ -224,27 +214,6 @@ def _are_numbered(texts: Sequence[str]) -> bool:
     if numbers == sorted(numbers):
         return count > 2 or numbers == [1, 2]
     return max(numbers) <= count**2 / 10
-
-
-def _settle_mark(cells: Iterable[str], delimiter: str, proven: frozenset[str]) -> str | None:
-    numbers = list(_punctuated(list(cells)))
-    if not numbers:
-        return None
-    if proof := _first_proof(numbers):
-        return proof
-    usual = _USUAL_MARKS.get(delimiter)
-    marks = proven | {usual} if usual and usual in "".join(numbers) else proven
-    return min(marks) if len(marks) == 1 else None
-
-
-def _punctuated(cells: Sequence[str]) -> Iterable[str]:
-    joined = "".join(cells)
-    return filter(PUNCTUATED.match, cells) if "." in joined or "," in joined else ()
-
-
-def _first_proof(numbers: Iterable[str]) -> str | None:
-    """The decimal mark of the first cell that proves one. A cell with the other is an error."""
-    return next((mark for cell in numbers for mark in decimal_marks([cell])), None)
 
 
 def _fits(row: Row, width: int) -> bool:

@@ -6,7 +6,6 @@ What neither that nor one cell can show is in the operator's `Reading`.
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,13 +14,14 @@ import numpy as np
 from dkde.common.arrays import Flags
 from dkde.common.cells import Content, family, read_cell, read_value
 from dkde.common.columns import Kind, column_key
-from dkde.common.dates import DATE_ORDERS, needs_order, proven_order
-from dkde.common.errors import DataError, OptionError
+from dkde.common.errors import OptionError
 from dkde.common.protocol.selection import Condition, Selection
 from dkde.common.tables import censoring
-from dkde.common.tables.column import Column, Text
+from dkde.common.tables.column import Text
+from dkde.common.tables.conditions import compare_names, is_about_text
 from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.reader import RawRows, Reader, compare_names, compare_values, is_about_text
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.reader import Reader
 from dkde.common.tables.shard import Batch
 
 log = logging.getLogger(__name__)
@@ -53,27 +53,13 @@ class Reading:
         forms = {column_key(name): FORMS[form] for name, form in self.forms.items()}
         return forms.get(column_key(column), (None, None))
 
-    @property
-    def text_columns(self) -> tuple[str, ...]:
-        """The columns that hold names, even where those look like numbers."""
-        return tuple(name for name, form in self.forms.items() if form == "text")
-
-    def marked(self, columns: Mapping[str, Column], usual: str) -> dict[str, Column]:
-        """The columns, with the declared decimal mark or else the `usual` one."""
-        return {
-            name: replace(own, mark=self.of(name)[1] or usual) if isinstance(own, Text) else own
-            for name, own in columns.items()
-        }
-
 
 class LenientReader(Reader):
     """Makes batches in which a row that is unreadable or fails a condition has NaN values."""
 
-    def __init__(
-        self, selection: Selection, conventions: Conventions, text_columns: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, selection: Selection, conventions: Conventions, reading: Reading) -> None:
         super().__init__(selection, conventions)
-        self._text_columns = set(map(column_key, text_columns))
+        self._reading = reading
 
     def batch(self, rows: RawRows) -> Batch:
         """One row for each of `rows`, in their order."""
@@ -87,11 +73,11 @@ class LenientReader(Reader):
         return censoring.spread(batch, selection, alone=True)
 
     def test(self, rows: RawRows, condition: Condition) -> tuple[Flags, Flags]:
-        column = rows.columns[condition.column]
-        if is_about_text(condition) or column_key(condition.column) in self._text_columns:
-            return compare_names(column, condition)
-        holds = family(read_cell(condition.value, ".")[0])
-        return compare_values(column, self._values(rows, condition.column, holds), condition)
+        declared, _ = self._reading.of(condition.column)
+        if is_about_text(condition) or declared == "text":
+            return compare_names(rows.columns[condition.column], condition)
+        wanted, _ = read_cell(condition.value, ".")
+        return self._test_values(rows, condition, family(wanted))
 
     def _in_order(self, name: str, column: Text) -> Text:
         return replace(column, order=self._conventions.date_order)
@@ -110,28 +96,6 @@ class LenientReader(Reader):
         """No row may bear on another, so nothing is learnt."""
 
 
-def read_alone(cell: str, mark: str | None) -> tuple[Content, float]:
-    """What a cell holds. The decimal `mark` matters only where its spelling leaves a doubt."""
-    content, value, _ = read_value(cell, mark)
-    return read_value(cell, None)[:2] if math.isnan(value) else (content, value)
-
-
 def leave_out(problem: str, place: str) -> None:
     """Tell the operator, and no one else, of a row that cannot be used."""
     log.warning("left out: %s (%s)", problem, place)
-
-
-def check_date_order(name: str, column: Column, conventions: Conventions) -> None:
-    """Raise `DataError` if a column's dates need an order, and the right one is not declared."""
-    if not isinstance(column, Text):
-        return
-    dates = [cell for cell in column.cells if needs_order(cell) and not column.is_marked(cell)]
-    declared = conventions.date_order
-    if dates and not declared:
-        raise DataError(
-            f"column {name!r} has dates such as 03/04/2024, and no row may settle how another is "
-            f"read; give --date-order {proven_order(dates) or 'dmy or mdy'}"
-        )
-    proofs = Counter(proven_order([cell]) for cell in dates)
-    if any(proofs[order] > proofs[declared] for order in DATE_ORDERS):
-        raise DataError(f"the dates of column {name!r} are not {declared}; correct --date-order")

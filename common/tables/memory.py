@@ -1,14 +1,18 @@
-"""A table that is already in memory."""
+"""Columns that are already in memory: a whole table, or some more beside another shard's."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dkde.common.tables.column import Column, from_numpy
-from dkde.common.tables.reader import RawRows, position_of
+from dkde.common.errors import DataError
+from dkde.common.protocol.selection import Selection
+from dkde.common.tables.column import Column, Use, from_numpy
+from dkde.common.tables.raw_rows import RawRows, position_of
+from dkde.common.tables.raw_shard import RawShard
+from dkde.common.tables.reader import Reader
 from dkde.common.tables.shard import BATCH_VALUES
-from dkde.common.tables.table import RawShard, Use
 
 
 class MemoryShard(RawShard):
@@ -37,7 +41,7 @@ class MemoryShard(RawShard):
         size = BATCH_VALUES // len(arrays)
         for start in range(0, self._length, size):
             stop = min(start + size, self._length)
-            columns = {name: column_of(name, array[start:stop]) for name, array in arrays.items()}
+            columns = {name: _column_of(name, array[start:stop]) for name, array in arrays.items()}
             columns |= {name: columns[name].without(own) for name, own in markers.items() if own}
             yield RawRows(columns, range(start, stop), "row at position {}".format)
 
@@ -51,7 +55,39 @@ class MemoryShard(RawShard):
         ]
 
 
-def column_of(name: str, array: Any) -> Column:
+@dataclass(frozen=True)
+class ExtendedShard(RawShard):
+    """The columns of `base`, and numpy or Arrow `arrays` that have a value for each of its rows."""
+
+    base: RawShard
+    arrays: Mapping[str, Any]
+
+    @property
+    def may_change(self) -> bool:
+        return self.base.may_change
+
+    def reader(self, selection: Selection, lenient: bool) -> Reader:
+        return self.base.reader(selection, lenient)
+
+    def columns(self) -> tuple[str, ...]:
+        return (*self.base.columns(), *self.arrays)
+
+    def count_rows(self) -> int:
+        return self.base.count_rows()
+
+    def raw_rows(self, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
+        own = {name: use for name, use in uses.items() if name not in self.arrays}
+        start = 0
+        for rows in self.base.raw_rows(own or {self.base.columns()[0]: "text"}, lenient):
+            stop = start + len(rows.positions)
+            if any(len(array) < stop for array in self.arrays.values()):
+                raise DataError("a file has grown since its rows were counted; fit again")
+            added = {name: _column_of(name, each[start:stop]) for name, each in self.arrays.items()}
+            yield replace(rows, columns={**rows.columns, **added})
+            start = stop
+
+
+def _column_of(name: str, array: Any) -> Column:
     """Convert a numpy or Arrow array. `name` is used only in errors."""
     if isinstance(array, np.ndarray):
         return from_numpy(name, array)

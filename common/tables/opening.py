@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dkde.common.errors import DataError
 from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.memory import MemoryShard
-from dkde.common.tables.table import RawShard
+from dkde.common.tables.raw_shard import RawShard
 
 
 def open_shard(

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from dkde.common.errors import DataError
 from dkde.common.tables.arrow import from_arrow
-from dkde.common.tables.reader import RawRows
-from dkde.common.tables.table import File, Scan, TableFile
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.source import File, Scan, Table
 from dkde.common.threads import parallel_map
 
 # Without a buffer, Arrow holds all of a row group's bytes in memory, however many.
@@ -24,11 +24,11 @@ _RUN_FILES = 256
 _KEPT_RUNS, _KEPT_VALUES, _KEPT_BYTES = 16, 2**18, 2**22
 
 
-class ParquetTable(TableFile):
+class ParquetTable(Table):
     """A Parquet file. Opening it reads only the footer."""
 
     def __init__(self, stored: File) -> None:
-        self._path, self._length = str(stored.path), stored.length
+        self.place, self._length = str(stored.path), stored.length
         with self._open() as file:
             schema, footer = file.schema_arrow, file.metadata
         # pandas saves the numbers of its rows under such a name.
@@ -46,7 +46,7 @@ class ParquetTable(TableFile):
     def scan_together(cls, tables: Iterable[Self], scan: Scan) -> Iterator[RawRows]:
         def kind(table: ParquetTable) -> tuple[bool, list[pa.DataType]]:
             fits = max(table._sizes, default=0) <= 2 * scan.batch_rows
-            return fits, [table._types[position] for position, _ in scan.columns.values()]
+            return fits, [table._types[position] for position in scan.positions]
 
         for (fits, _), alike in groupby(tables, kind):
             if fits:
@@ -64,14 +64,14 @@ class ParquetTable(TableFile):
                 start = positions.stop
 
     def _wanted(self, scan: Scan) -> tuple[str, ...]:
-        return tuple(sorted({self.names[position] for position, _ in scan.columns.values()}))
+        return tuple(sorted({self.names[position] for position in scan.positions}))
 
     @contextmanager
     def _open(self, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
         try:
-            with pa.OSFile(self._path) as source:
+            with pa.OSFile(self.place) as source:
                 if source.size() != self._length:
-                    raise DataError("a file has changed while it was read; fit again", self._path)
+                    raise DataError("a file has changed while it was read; fit again", self.place)
                 yield pq.ParquetFile(
                     source,
                     metadata=footer,
@@ -84,7 +84,7 @@ class ParquetTable(TableFile):
         except (pa.ArrowException, OSError) as error:
             raise DataError(
                 "a Parquet file is cut off, damaged or still being written; export it again",
-                f"{self._path}: {error}",
+                f"{self.place}: {error}",
             ) from None
 
 
@@ -158,4 +158,4 @@ def _place(run: tuple[_Piece, ...], row: int) -> str:
         if row < piece.rows:
             break
         row -= piece.rows
-    return f"{piece.table._path}, row {sum(piece.table._sizes[: piece.groups.start]) + row + 1}"
+    return piece.table.row_place(sum(piece.table._sizes[: piece.groups.start]) + row)

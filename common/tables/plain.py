@@ -1,4 +1,4 @@
-"""A shortcut for text that a program wrote: Arrow converts plain numbers and ISO times.
+"""The one shortcut past `read_cell`: Arrow converts plain numbers and ISO times.
 
 It gives the values that `read_cell` would, and leaves every other spelling to that.
 """
@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dkde.common.dates import needs_order
 from dkde.common.tables.arrow import from_arrow, text_from_arrow
-from dkde.common.tables.column import Text, Typed
+from dkde.common.tables.column import Text, Typed, Use
 
 # Exactly the finite numbers that Arrow converts.
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
@@ -28,11 +29,39 @@ _TIMES = {
     rf"^{_MOMENT}$": pa.timestamp("us"),
     rf"^{_MOMENT}(Z|[+-]([01][0-9]|2[0-3])(:?[0-5][0-9])?)$": pa.timestamp("us", "UTC"),
 }
+# Arrow's patterns cannot refer back to a separator, so each has its own groups.
+_DAY_AND_MONTH = r"^(?:(\d\d)/(\d\d)/|(\d\d)\.(\d\d)\.|(\d\d)-(\d\d)-)(\d{4})"
+_AS_ISO = {"dmy": r"\7-\2\4\6-\1\3\5", "mdy": r"\7-\1\3\5-\2\4\6"}
 # By decimal mark, what turns it into a point, and turns a point into what Arrow does not convert.
 _TO_POINT = {",": bytes.maketrans(b",.", b".,"), None: bytes.maketrans(b".", b",")}
 
 # The values that were converted, and the other cells. Each is None if there are none.
 _Converted = tuple[Typed | None, pa.StringArray | None]
+
+
+def text_column(cells: pa.StringArray, use: Use, mark: str | None) -> Text:
+    """The column of these cells, with the plain ones parsed unless their text is needed."""
+    if use != "text":
+        column = values_from_text(cells, mark)
+        if use == "values" or len(column.cells) == 1:
+            return column
+    return replace(text_from_arrow(cells), mark=mark)
+
+
+def with_plain_cells_parsed(column: Text) -> Text:
+    """The same values, for a column that came as text, or whose order of dates is now known."""
+    # A marker such as 01/02/1900 is known only by its text.
+    if column.parsed is not None or any(map(needs_order, column.markers)):
+        return column
+    cells = pa.array([cell if cell.isascii() else None for cell in column.cells], pa.string())
+    if column.order:
+        cells = pc.replace_substring_regex(cells, _DAY_AND_MONTH, _AS_ISO[column.order])
+    plain = values_from_text(cells, column.mark).parsed
+    if plain is None:
+        return column
+    codes = np.where(np.isnan(plain.numbers())[column.codes], column.codes, -1)
+    rest = replace(column, codes=codes, parsed=plain.take(column.codes))
+    return rest.take(np.arange(len(codes))).without(column.markers)
 
 
 def values_from_text(cells: pa.StringArray, mark: str | None) -> Text:

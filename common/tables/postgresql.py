@@ -5,7 +5,7 @@ The SQL names columns as the database itself does, so no text of a request enter
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -13,10 +13,10 @@ import pyarrow as pa
 from dkde.common.errors import DataError, UnreachableError
 from dkde.common.extras import import_extra
 from dkde.common.tables.arrow import from_arrow
+from dkde.common.tables.column import Use
 from dkde.common.tables.parts import choose, is_query, quoted, subquery
-from dkde.common.tables.reader import RawRows
-from dkde.common.tables.source import Source, Table
-from dkde.common.tables.table import Scan, TableFile, Use
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.source import Scan, Source, Table, Transaction
 from dkde.common.watchdog import waiting
 
 if TYPE_CHECKING:
@@ -72,14 +72,15 @@ class Postgres(Source):
     snapshot_id: str | None = None
 
     def tables(self, header_line: int | None) -> list[Table]:
-        return [Table(self.url, PostgresTable(self))]
+        return [PostgresTable(self)]
 
     def snapshot(self) -> Source:
         with ExitStack() as stack:
             # This transaction reads no table, so it holds no lock that others would wait for.
             cursor = stack.enter_context(self.transaction())
             ((name,),) = _rows(cursor, "SELECT pg_export_snapshot()")
-            return _Snapshot(replace(self, snapshot_id=name), stack.pop_all())
+            table = PostgresTable(replace(self, snapshot_id=name))
+            return Transaction(table, stack.pop_all().close)
 
     @contextmanager
     def transaction(self) -> Iterator["Cursor"]:
@@ -123,32 +124,11 @@ class Postgres(Source):
         return f"{self.url}: {' '.join(str(error).partition('Query was:')[0].split())}"
 
 
-@dataclass
-class _Snapshot(Source):
-    """Keeps open the transaction whose view of the database every read takes over."""
-
-    database: Postgres
-    transaction: ExitStack
-    _tables: list[Table] = field(default_factory=list)
-
-    must_close = True
-
-    def tables(self, header_line: int | None) -> list[Table]:
-        self._tables = self._tables or self.database.tables(header_line)
-        return self._tables
-
-    def snapshot(self) -> Source:
-        return self
-
-    def close(self) -> None:
-        self.transaction.close()
-
-
-class PostgresTable(TableFile):
+class PostgresTable(Table):
     """The rows of a table or a query. Opening it reads only the columns' names and types."""
 
     def __init__(self, database: Postgres) -> None:
-        self._database = database
+        self._database, self.place = database, database.url
         with database.transaction() as cursor:
             self._from = f"FROM {self._relation(cursor)} AS t"
             with waiting():
@@ -163,7 +143,7 @@ class PostgresTable(TableFile):
     def scan(self, scan: Scan) -> Iterator[RawRows]:
         selected = ", ".join(
             _SELECTED.get(self._types[at], "{0}::text").format(quoted(self.names[at]))
-            for at, _ in scan.columns.values()
+            for at in scan.positions
         )
         start = 0
         with self._database.transaction() as cursor:
@@ -172,7 +152,7 @@ class PostgresTable(TableFile):
                     name: from_arrow(name, _converted(batch[number], self._types[at], use))
                     for number, (name, (at, use)) in enumerate(scan.columns.items())
                 }
-                yield RawRows(columns, range(start, start + len(batch)), self._place)
+                yield RawRows(columns, range(start, start + len(batch)), self.row_place)
                 start += len(batch)
 
     def _relation(self, cursor: "Cursor") -> str:
@@ -185,7 +165,7 @@ class PostgresTable(TableFile):
             is_qualified = part is not None and full.casefold() == part.casefold()
             if part is not None or not is_partition:
                 tables[full if is_qualified or short is None else short] = sql
-        return tables[choose("table", part, list(tables), self._database.url)]
+        return tables[choose("table", part, list(tables), self.place)]
 
     def _column_types(self, cursor: "Cursor") -> list[str]:
         # A query may give two columns one name.
@@ -201,9 +181,6 @@ class PostgresTable(TableFile):
             ORDER BY number
         """
         return [name for (name,) in _rows(cursor, query)]
-
-    def _place(self, row: int) -> str:
-        return f"{self._database.url}, row {row + 1}"
 
 
 def _rows(cursor: "Cursor", query: str) -> list[Any]:

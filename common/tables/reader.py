@@ -1,64 +1,31 @@
-"""From columns to batches: the rules for values, conditions and labels, for files and frames."""
+"""From raw rows to batches, by the same rules for every source."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, compress
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from dkde.common import limits
-from dkde.common.arrays import Flags, Floats, Integers
-from dkde.common.cells import Content, family, is_missing, mixture, plural, read_cell
-from dkde.common.columns import Kind, class_name, find_column, joint_kind
+from dkde.common.arrays import Flags, Floats
+from dkde.common.cells import Content, family, mixture, plural, read_cell
+from dkde.common.columns import Kind, joint_kind
 from dkde.common.dates import DateOrder, needs_order, proven_order
 from dkde.common.errors import DataError
-from dkde.common.labels import folded, join_key, spelt_as
-from dkde.common.protocol.selection import COMPARISONS, Condition, Selection
+from dkde.common.labels import spelt_as
+from dkde.common.protocol.selection import Condition, Selection
 from dkde.common.tables import censoring
-from dkde.common.tables.column import Column, Named, Text, Typed, renamed
+from dkde.common.tables.column import Column, Named, Text, Typed, combinations, renamed
+from dkde.common.tables.conditions import compare_names, compare_values, is_tested_by_name
 from dkde.common.tables.conventions import Conventions
+from dkde.common.tables.raw_rows import RawRows
 from dkde.common.tables.shard import Batch, Censored, rows_counted
 
 # From so many distinct cells on, converting them in Arrow repays loading it.
 _MANY_CELLS = 10_000
-
-_ADVICE = {
-    "timestamp": "; write times as YYYY-MM-DD HH:MM:SS",
-    "duration": " or times of day; write them as HH:MM:SS",
-}
-
-
-@dataclass(frozen=True)
-class RawRows:
-    """Rows of a table before conversion, under the names that a request gives the columns."""
-
-    columns: Mapping[str, Column]
-    positions: range | Integers  # in the table
-    place: Callable[[int], str]  # says where a position is, for the table's owner
-
-    def keep(self, wanted: Flags) -> "RawRows":
-        """The rows for which `wanted` is true."""
-        if wanted.all():
-            return self
-        rows = np.flatnonzero(wanted)
-        old = self.positions
-        positions = rows + old.start if isinstance(old, range) else old[rows]
-        columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return replace(self, columns=columns, positions=positions)
-
-
-def position_of(name: str, names: Sequence[str], source: str | None = None) -> int:
-    """The index of a column. The other columns' names go only in the error's private detail."""
-    found = find_column(name, names)
-    if found is not None and names.count(found) == 1:
-        return names.index(found)
-    detail = f"{source or 'the table'} has the columns {', '.join(map(repr, names))}"
-    if found is None:
-        raise DataError(f"there is no column {name!r}", detail)
-    raise DataError(f"more than one column is named {name!r}; rename one of them", detail)
 
 
 class Values(NamedTuple):
@@ -113,21 +80,10 @@ class Reader:
         """Which rows meet a condition, and which lack the value to tell."""
         name = condition.column
         column = rows.columns[name]
-        wanted, value = read_cell(condition.value, ".")
-        holds = family(self._kinds.get(name) or self._content(name, column) or wanted)
-        equality = condition.comparison in ("=", "!=")
-        if wanted in ("text", None):
-            as_text = holds in ("text", None) or (equality and _may_be_names(column, holds))
-            suits = as_text and not is_missing(condition.value)
-        else:
-            is_name = family(wanted) == "duration" and _has_text(column)
-            as_text = equality and (holds == "text" or is_name or is_about_text(condition))
-            suits = as_text or (family(wanted) == holds and not math.isnan(value))
-        if not suits:
-            raise DataError(_unsuited(condition, holds))
-        if as_text:
+        holds = self._kinds.get(name) or self._prepared(name, column).content
+        if is_tested_by_name(condition, column, holds):
             return compare_names(column, condition)
-        return compare_values(column, self._values(rows, name), condition)
+        return self._test_values(rows, condition)
 
     def readings(self, name: str, column: Text) -> Sequence[tuple[Content, float, int]]:
         """How each distinct cell of a column is read, as in `Text.readings`."""
@@ -150,10 +106,14 @@ class Reader:
         labels, classes = self._labels(rows) if selection.label else (None, [])
         return Batch(values, kinds, weights, labels, tuple(classes), counts, censored=censored)
 
-    def _content(self, name: str, column: Column) -> Content:
+    def _test_values(
+        self, rows: RawRows, condition: Condition, holds: Content = None
+    ) -> tuple[Flags, Flags]:
+        column, (_, value) = rows.columns[condition.column], read_cell(condition.value, ".")
         if isinstance(column, Typed):
-            return column.content
-        return _in_bulk(self._in_order(name, column)).content
+            value = column.rounded(value)
+        numbers, sides = self._values(rows, condition.column, holds)
+        return compare_values(numbers, sides, condition.comparison, value)
 
     def _labels(self, rows: RawRows) -> Named:
         selection = self._selection
@@ -189,17 +149,27 @@ class Reader:
 
     def _values(self, rows: RawRows, name: str, holds: Content = None) -> Values:
         """A column's values, of the family that it `holds`. By default its cells show which."""
-        column = rows.columns[name]
+        column = self._prepared(name, rows.columns[name])
         holds = holds or family(self._kinds.get(name))
         if isinstance(column, Typed):
             return Values(self._read_typed(rows, name, column, holds))
-        column = _in_bulk(self._in_order(name, column))
         holds = holds or column.commonest("number", "timestamp", "duration") or "text"
         numbers, sides = self._read_text(rows, name, column, holds)
         if column.parsed is not None:
             parsed = self._read_typed(rows, name, column.parsed, holds)
             numbers = np.where(column.codes < 0, parsed, numbers)
         return Values(numbers, sides)
+
+    def _prepared(self, name: str, column: Column) -> Column:
+        """The column with the order of its dates, and with as little text left as is worthwhile."""
+        if isinstance(column, Typed):
+            return column
+        column = self._in_order(name, column)
+        if len(column.cells) >= _MANY_CELLS:
+            from dkde.common.tables.plain import with_plain_cells_parsed
+
+            column = with_plain_cells_parsed(column)
+        return column.parsed if column.parsed and len(column.cells) == 1 else column
 
     def _read_typed(self, rows: RawRows, name: str, column: Typed, holds: Content) -> Floats:
         numbers = column.numbers()
@@ -251,74 +221,6 @@ class Reader:
         if (joint := joint_kind(held, kind)) is None:
             raise DataError(f"column {name!r} {mixture(held, kind)}")
         self._kinds[name] = joint
-
-
-def combinations(labels: Sequence[Named]) -> Named:
-    """The combinations of values that occur. A row that misses any label has none."""
-    if len(labels) == 1:
-        return labels[0]
-    complete = np.flatnonzero(np.logical_and.reduce([codes >= 0 for codes, _ in labels]))
-    joint = firsts = np.zeros(len(complete), np.int64)
-    for codes, names in labels:
-        pairs = joint * len(names) + codes[complete]
-        _, firsts, joint = np.unique(pairs, return_index=True, return_inverse=True)
-    keys = [join_key(names[codes[row]] for codes, names in labels) for row in complete[firsts]]
-    combined = np.full(len(labels[0][0]), -1)
-    combined[complete] = joint
-    return combined, keys
-
-
-def compare_names(column: Column, condition: Condition) -> tuple[Flags, Flags]:
-    """Which rows meet a condition when values are compared as class names, and which lack one."""
-    codes, names = column.names()
-    value = condition.value
-    if isinstance(column, Typed) and column.labels:
-        value = column.labels.get(read_cell(value, ".")[1]) or value
-    compare, target = COMPARISONS[condition.comparison], folded(class_name(value))
-    # A missing value's code is -1, which picks the final False.
-    return np.array([*(compare(folded(name), target) for name in names), False])[codes], codes < 0
-
-
-def compare_values(column: Column, values: Values, condition: Condition) -> tuple[Flags, Flags]:
-    """Which of a column's `values` meet a condition on numbers or times, and which cannot tell."""
-    _, value = read_cell(condition.value, ".")
-    value = column.rounded(value) if isinstance(column, Typed) else value
-    return censoring.compare(*values, condition.comparison, value)
-
-
-def is_about_text(condition: Condition) -> bool:
-    """True if the condition's value is text, or a whole number too long for a float."""
-    content, value = read_cell(condition.value, ".")
-    is_long = condition.value.strip().removeprefix("-").isdecimal() and abs(value) >= 2**53
-    return content in ("text", None) or (is_long and condition.comparison in ("=", "!="))
-
-
-def _in_bulk(column: Text) -> Text:
-    if len(column.cells) < _MANY_CELLS:
-        return column
-    from dkde.common.tables.bulk import converted
-
-    return converted(column)
-
-
-def _has_text(column: Column) -> bool:
-    return isinstance(column, Text) and column.votes["text"] > 0
-
-
-def _may_be_names(column: Column, holds: Content) -> bool:
-    """Whether the cells could be names, as 24h and 48h, or <5 and >65, can be."""
-    if isinstance(column, Typed):
-        return bool(column.labels)
-    return _has_text(column) or holds == "duration" or any(side for _, _, side in column.readings)
-
-
-def _unsuited(condition: Condition, holds: Content) -> str:
-    """The message for a condition that cannot be tested on a column that `holds` this."""
-    start = f"the condition {str(condition)!r}"
-    if holds is None or is_missing(condition.value):
-        return f"{start} compares with a missing value, which no row can meet"
-    advice = _ADVICE.get(holds, "")
-    return f"{start} does not suit column {condition.column!r}, which holds {plural(holds)}{advice}"
 
 
 def _side_by_side(columns: Sequence[Floats]) -> Floats:

@@ -3,16 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dkde.common.cells import Content, decimal_marks, family, is_ambiguous, plural
+from dkde.common.dates import DATE_ORDERS, needs_order, proven_order
 from dkde.common.errors import DataError
 from dkde.common.tables.column import Column, Text
+from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.delimited import DelimitedTable
 from dkde.common.tables.files import FileShard
-from dkde.common.tables.lenient import FORMS, Reading, check_date_order, read_alone
+from dkde.common.tables.lenient import FORMS, Reading
 
 _MARKS = {".": "decimal-point", ",": "decimal-comma"}
 # So small a share of a column's cells are strays, which do not show what the column is.
@@ -24,7 +26,7 @@ _CHECKED_ROWS = 50_000
 def check_lines(shard: FileShard) -> None:
     """Raise `DataError` if reading each line of a text file on its own would misread it."""
     reading = shard.reading or Reading()
-    for table in replace(shard, reading=None).tables():
+    for table in shard.source.tables(header_line=None):
         if isinstance(table, DelimitedTable):
             table.check_lines(reading.header_line)
 
@@ -47,6 +49,22 @@ def check_reading(shard: FileShard, columns: Sequence[str]) -> None:
         evidence.check(name, *reading.of(name))
 
 
+def check_date_order(name: str, column: Column, conventions: Conventions) -> None:
+    """Raise `DataError` if a column's dates need an order, and the right one is not declared."""
+    if not isinstance(column, Text):
+        return
+    dates = [cell for cell in column.cells if needs_order(cell) and not column.is_marked(cell)]
+    declared = conventions.date_order
+    if dates and not declared:
+        raise DataError(
+            f"column {name!r} has dates such as 03/04/2024, and no row may settle how another is "
+            f"read; give --date-order {proven_order(dates) or 'dmy or mdy'}"
+        )
+    proofs = Counter(proven_order([cell]) for cell in dates)
+    if any(proofs[order] > proofs[declared] for order in DATE_ORDERS):
+        raise DataError(f"the dates of column {name!r} are not {declared}; correct --date-order")
+
+
 @dataclass
 class _Evidence:
     """How many of a column's cells show each thing."""
@@ -61,9 +79,9 @@ class _Evidence:
         if not isinstance(column, Text):
             self.contents[family(column.content)] += int((~np.isnan(column.numbers())).sum())
             return
-        counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.cells))
-        for cell, count in zip(column.cells, counts.tolist(), strict=True):
-            content = None if column.is_marked(cell) else read_alone(cell, column.mark)[0]
+        for cell, count, (content, _, _) in zip(
+            column.cells, column.counts, column.readings, strict=True
+        ):
             self.contents[family(content)] += count
             if content != "number" or not ("." in cell or "," in cell):
                 continue

@@ -15,8 +15,8 @@ from dkde.common.extras import import_extra
 from dkde.common.tables import readstat_times
 from dkde.common.tables.arrow import from_arrow
 from dkde.common.tables.column import Column, Typed
-from dkde.common.tables.reader import RawRows
-from dkde.common.tables.table import File, Scan, TableFile
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.source import File, Scan, Table
 
 pyreadstat = import_extra("pyreadstat", "readstat", "reading a Stata, SPSS or SAS file")
 
@@ -24,7 +24,7 @@ pyreadstat = import_extra("pyreadstat", "readstat", "reading a Stata, SPSS or SA
 _BYTES_AS_TEXT = "latin1"
 
 
-def open_stata(file: File) -> TableFile:
+def open_stata(file: File) -> Table:
     """Open a .dta file. Those of Stata 14 and later are in UTF-8."""
     with file.path.open("rb") as stream:
         is_utf8 = re.search(rb"<release>1(1[89]|2)", stream.read(64))
@@ -32,17 +32,17 @@ def open_stata(file: File) -> TableFile:
     return ReadstatTable(file.path, pyreadstat.read_dta, readstat_times.STATA, encoding)
 
 
-def open_spss(file: File) -> TableFile:
+def open_spss(file: File) -> Table:
     """Open a .sav or .zsav file."""
     return ReadstatTable(file.path, pyreadstat.read_sav, readstat_times.SPSS)
 
 
-def open_sas_transport(file: File) -> TableFile:
+def open_sas_transport(file: File) -> Table:
     """Open a .xpt file."""
     return ReadstatTable(file.path, pyreadstat.read_xport, readstat_times.SAS)
 
 
-def open_sas(file: File) -> TableFile:
+def open_sas(file: File) -> Table:
     """Open a .sas7bdat file, with the value labels of a catalog beside it."""
     table = ReadstatTable(file.path, pyreadstat.read_sas7bdat, readstat_times.SAS)
     for catalog in (file.path.with_name("formats.sas7bcat"), file.path.with_suffix(".sas7bcat")):
@@ -51,7 +51,7 @@ def open_sas(file: File) -> TableFile:
     return table
 
 
-class ReadstatTable(TableFile):
+class ReadstatTable(Table):
     """A file that `read` reads. The `encoding` is that of a file whose header names none."""
 
     def __init__(
@@ -61,7 +61,7 @@ class ReadstatTable(TableFile):
         times: readstat_times.TimeFormats,
         encoding: str = "utf-8",
     ) -> None:
-        self._path, self._reader, self._times = path, read, times
+        self.place, self._reader, self._times = str(path), read, times
         _, self._header = self._read(metadataonly=True)
         self._encoding = self._header.file_encoding or encoding
         self._labels = dict(self._header.variable_value_labels)
@@ -84,7 +84,7 @@ class ReadstatTable(TableFile):
         # ReadStat fails at a cell that is not valid in the encoding, which a lenient read may not.
         encoding = _BYTES_AS_TEXT if scan.lenient else None
         stored = self._read(metadataonly=True, encoding=encoding)[1].column_names
-        wanted = list({stored[position] for position, _ in scan.columns.values()}) or stored[:1]
+        wanted = list({stored[position] for position in scan.positions}) or stored[:1]
         for start in count(0, scan.batch_rows):
             cells, _ = self._read(
                 usecols=wanted,
@@ -98,7 +98,7 @@ class ReadstatTable(TableFile):
                 for name, (position, _) in scan.columns.items()
             }
             if length := len(cells[wanted[0]]):
-                yield RawRows(columns, range(start, start + length), self._place)
+                yield RawRows(columns, range(start, start + length), self.row_place)
             if length < scan.batch_rows:
                 return
 
@@ -119,15 +119,12 @@ class ReadstatTable(TableFile):
         return cell and cell.encode(_BYTES_AS_TEXT).decode(self._encoding, errors="replace")
 
     def _read(self, **options: Any) -> Any:
-        with _errors(self._path):
-            return self._reader(self._path, output_format="dict", **options)
-
-    def _place(self, row: int) -> str:
-        return f"{self._path}, row {row + 1}"
+        with _errors(self.place):
+            return self._reader(self.place, output_format="dict", **options)
 
 
 @contextmanager
-def _errors(path: Path) -> Iterator[None]:
+def _errors(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:

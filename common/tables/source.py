@@ -1,21 +1,71 @@
-"""Where a shard's tables are kept: in files, or in a database."""
+"""What a format or a database must provide: tables, and a source that lists them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
+from dkde.common.tables.column import Use
+from dkde.common.tables.raw_rows import RawRows
 from dkde.common.tables.shard import Shard
-from dkde.common.tables.table import TableFile
 
 
 @dataclass(frozen=True)
-class Table:
-    """One of a source's tables, opened."""
+class Scan:
+    """What to read from a file, and how."""
+
+    columns: Mapping[str, tuple[int, Use]]  # position and use, by the name in the request
+    batch_rows: int
+    lenient: bool
+    skip_empty: bool
+    marks: Mapping[str, str] = field(default_factory=dict)  # decimal marks, as declared
+
+    @property
+    def positions(self) -> list[int]:
+        """Those of the wanted columns."""
+        return [position for position, _ in self.columns.values()]
+
+    @property
+    def value_positions(self) -> list[int]:
+        """Those of the columns that are wanted for their numbers or times."""
+        return [position for position, use in self.columns.values() if use == "values"]
+
+
+@dataclass(frozen=True)
+class File:
+    """A file to open, and how."""
+
+    path: Path
+    length: int  # in bytes as stored. Any further ones came after the snapshot, and are not read.
+    part: str | None = None  # what follows # in the path given, such as a sheet's name
+    header_line: int | None = None  # of a text file, if the operator declares it
+
+
+class Table(ABC):
+    """One open file, or one table of a database."""
 
     place: str  # where it is, for the operator's log; never with a password
-    rows: TableFile
-    constants: Mapping[str, str] = field(default_factory=dict)  # further columns, of one value
+    names: list[str]  # of its columns
+    constants: Mapping[str, str] = {}  # further columns, of one value
+
+    @abstractmethod
+    def count_rows(self, skip_empty: bool) -> int:
+        """The number of rows. With `skip_empty`, lines of only delimiters do not count."""
+
+    @abstractmethod
+    def scan(self, scan: Scan) -> Iterator[RawRows]:
+        """Stream the wanted columns, in the order of the table."""
+
+    @classmethod
+    def scan_together(cls, tables: Iterable[Self], scan: Scan) -> Iterator[RawRows]:
+        """Stream several tables that have the same names. A format may join small ones."""
+        for table in tables:
+            yield from table.scan(scan)
+
+    def row_place(self, position: int) -> str:
+        """Where a row is, for an error's detail."""
+        return f"{self.place}, row {position + 1}"
 
 
 class Source(ABC):
@@ -46,6 +96,25 @@ class Source(ABC):
     def split(self) -> "list[Source]":
         """Sources that can be read apart. Together, in order, they have this one's tables."""
         return [self]
+
+
+@dataclass(frozen=True)
+class Transaction(Source):
+    """The snapshot of a database: a table that gives the same rows until it is released."""
+
+    table: Table
+    release: Callable[[], object]
+
+    must_close = True
+
+    def tables(self, header_line: int | None) -> list[Table]:
+        return [self.table]
+
+    def snapshot(self) -> Source:
+        return self
+
+    def close(self) -> None:
+        self.release()
 
 
 class StoredShard(Shard):

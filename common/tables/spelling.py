@@ -5,10 +5,9 @@ A column of such cells is read as text, so that no cell decides how another is r
 
 import pyarrow as pa
 
-from dkde.common.tables.arrow import text_from_arrow
 from dkde.common.tables.column import Column
-from dkde.common.tables.plain import values_from_text
-from dkde.common.tables.table import Scan
+from dkde.common.tables.plain import text_column
+from dkde.common.tables.source import Scan
 
 
 def needs_text(name: str, scan: Scan) -> bool:
@@ -20,9 +19,7 @@ def needs_text(name: str, scan: Scan) -> bool:
 def spelled_column(cells: list[str | None], name: str, scan: Scan) -> Column:
     """The column of these cells, in which None is a missing value."""
     _, use = scan.columns[name]
-    if use == "values":
-        return values_from_text(pa.array(cells, pa.string()), scan.marks.get(name) or ".")
-    return text_from_arrow(pa.array(cells, pa.large_string()))
+    return text_column(pa.array(cells, pa.string()), use, scan.marks.get(name, "."))
 
 
 def spell_float(number: float) -> str:

@@ -18,10 +18,9 @@ import numpy as np
 from dkde.common.errors import DataError
 from dkde.common.tables.column import Column, Typed
 from dkde.common.tables.parts import choose, is_query, quoted, subquery
-from dkde.common.tables.reader import RawRows
-from dkde.common.tables.source import Source, Table
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.source import Scan, Source, Table, Transaction
 from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
-from dkde.common.tables.table import Scan, TableFile
 
 Cell = int | float | str | bytes | None
 
@@ -44,36 +43,19 @@ class Sqlite(Source):
     part: str | None
 
     def tables(self, header_line: int | None) -> list[Table]:
-        return [Table(str(self.path), SqliteTable(self.path, self.part))]
+        return [SqliteTable(self.path, self.part)]
 
     def snapshot(self) -> Source:
         table = SqliteTable(self.path, self.part)
         table.freeze()
-        return _Snapshot(str(self.path), table)
+        return Transaction(table, table.close)
 
 
-@dataclass(frozen=True)
-class _Snapshot(Source):
-    place: str
-    table: "SqliteTable"
-
-    must_close = True
-
-    def tables(self, header_line: int | None) -> list[Table]:
-        return [Table(self.place, self.table)]
-
-    def snapshot(self) -> Source:
-        return self
-
-    def close(self) -> None:
-        self.table.close()
-
-
-class SqliteTable(TableFile):
+class SqliteTable(Table):
     """The rows of a table or a query, on one connection that threads may share."""
 
     def __init__(self, path: Path, part: str | None) -> None:
-        self._path = path
+        self.place = str(path)
         with self._errors():
             self._connection = sqlite3.connect(
                 f"{path.absolute().as_uri()}?mode=ro",
@@ -105,7 +87,7 @@ class SqliteTable(TableFile):
             return self._connection.execute(self._select("count(*)")).fetchone()[0]
 
     def scan(self, scan: Scan) -> Iterator[RawRows]:
-        selected = ", ".join(f"t.{quoted(self.names[at])}" for at, _ in scan.columns.values())
+        selected = ", ".join(f"t.{quoted(self.names[at])}" for at in scan.positions)
         start = 0
         with self._errors():
             cursor = self._connection.execute(self._select(selected or "NULL"))
@@ -114,7 +96,7 @@ class SqliteTable(TableFile):
                     name: _column([row[number] for row in rows], name, scan)
                     for number, name in enumerate(scan.columns)
                 }
-                yield RawRows(columns, range(start, start + len(rows)), self._place)
+                yield RawRows(columns, range(start, start + len(rows)), self.row_place)
                 start += len(rows)
 
     def _find(self, part: str | None) -> str:
@@ -122,15 +104,12 @@ class SqliteTable(TableFile):
         if part and is_query(part):
             return f"{subquery(part)} AS t"
         tables = [name for (name,) in self._connection.execute(_TABLES)]
-        name = choose("table", part, tables, str(self._path))
+        name = choose("table", part, tables, self.place)
         # An index would give the rows in another order for each choice of columns.
         return f"main.{quoted(name)} AS t NOT INDEXED"
 
     def _select(self, selected: str) -> str:
         return f"SELECT {selected} FROM {self._from}"
-
-    def _place(self, row: int) -> str:
-        return f"{self._path}, row {row + 1}"
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -138,7 +117,7 @@ class SqliteTable(TableFile):
             yield
         except sqlite3.Error as error:
             raise DataError(
-                "a SQLite database cannot be read, or its query failed", f"{self._path}: {error}"
+                "a SQLite database cannot be read, or its query failed", f"{self.place}: {error}"
             ) from None
 
 

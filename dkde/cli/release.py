@@ -120,7 +120,7 @@ class Release:
 
     def _capped(self, shard: "Shard") -> "Shard":
         """The shard, with a cap on each person's rows if the operator asks for one."""
-        from dkde.common.tables.table import RawShard
+        from dkde.common.tables.raw_shard import RawShard
         from dkde.site_node.people import PeopleShard
 
         if self.person is None:

@@ -17,9 +17,10 @@ from dkde.common.protocol.selection import Condition, Selection
 from dkde.common.tables.column import Typed, from_numpy
 from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.files import FileShard
-from dkde.common.tables.lenient import check_date_order
 from dkde.common.tables.opening import open_shard
-from dkde.common.tables.reader import RawRows, Reader
+from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.reader import Reader
+from dkde.common.tables.reading_check import check_date_order
 
 X = Selection(("x",))
 

@@ -18,7 +18,7 @@ from dkde.common.tables.delimited import DelimitedTable
 from dkde.common.tables.files import FileShard
 from dkde.common.tables.plain import values_from_text
 from dkde.common.tables.reader import Reader
-from dkde.common.tables.table import File, Scan
+from dkde.common.tables.source import File, Scan
 
 NOTE = '"seen; well;\tfed\nBP; 120;\t80\nplan; rest;\tfluids"'
 
