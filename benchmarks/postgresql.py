@@ -14,7 +14,7 @@ from adbc_driver_postgresql import dbapi
 from speed.timing import race, within
 
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.source_shard import SourceShard
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.postgres import PASSWORD, running_database
@@ -41,7 +41,7 @@ def fetch(url: str, columns: tuple[str, ...]) -> None:
             pass
 
 
-def read(shard: FileShard, selection: Selection) -> None:
+def read(shard: SourceShard, selection: Selection) -> None:
     for _ in shard.read(selection):
         pass
 
@@ -50,7 +50,7 @@ def main(rows: int = 2_000_000) -> None:
     os.environ["PGPASSWORD"] = PASSWORD
     with running_database() as database:
         database.run(TABLE.format(rows=rows))
-        shard = FileShard([f"{database.url}#visits"])
+        shard = SourceShard([f"{database.url}#visits"])
         for work, selection in SELECTIONS.items():
             ours = partial(read, shard, selection)
             theirs = partial(fetch, database.url, selection.used_columns)

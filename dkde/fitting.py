@@ -26,11 +26,11 @@ from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.selection import row_columns
 from dkde.common.summaries.mapped import kernel_centres
 from dkde.common.summaries.summary import Rows
-from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.locations import site_names
 from dkde.common.tables.opening import open_shard
+from dkde.common.tables.reading.conventions import Conventions
 from dkde.common.tables.shard import Shard
-from dkde.common.tables.source import StoredShard
+from dkde.common.tables.sources.source import StoredShard
 from dkde.coordinator import rounds
 from dkde.coordinator.describing import statistics
 from dkde.description import Description

@@ -14,7 +14,7 @@ from dkde.common.cells import read_cell
 from dkde.common.errors import DataError, Error, OptionError
 from dkde.common.protocol.messages import common_kinds
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.conventions import Conventions
+from dkde.common.tables.reading.conventions import Conventions
 
 
 def as_points(points: Any, axes: Sequence[Axis]) -> Floats:

@@ -18,8 +18,8 @@ from dkde.common.rpc.address import Address
 from dkde.common.rpc.authority import Authority
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, Identity, Tls
-from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.locations import site_names
+from dkde.common.tables.reading.conventions import Conventions
 from dkde.federation import Federation
 
 # Each is a process of up to 200 MB.
@@ -127,9 +127,9 @@ def _by_path(paths: list[str]) -> _Shards:
 
 
 def _by_value(paths: list[str], column: str, conventions: Conventions) -> _Shards:
-    from dkde.common.tables.files import FileShard
+    from dkde.common.tables.source_shard import SourceShard
 
-    if not (values := FileShard(paths, conventions).distinct(column)):
+    if not (values := SourceShard(paths, conventions).distinct(column)):
         raise DataError(f"column {column!r} has no value to split by")
     return {value: (paths, {column: value}) for value in values}
 

@@ -22,8 +22,8 @@ from dkde.common.labels import folded, join_key, split_key
 from dkde.common.privacy.declared import declared_classes
 from dkde.common.protocol.messages import ALL
 from dkde.common.protocol.selection import COMPARISONS, Condition, Selection
-from dkde.common.tables import censoring
-from dkde.common.tables.conditions import compare_values, is_about_text
+from dkde.common.tables.reading import censoring
+from dkde.common.tables.reading.conditions import compare_values, is_about_text
 from dkde.common.tables.shard import Batch
 from dkde.site_node.rows import require_suitable_intervals
 

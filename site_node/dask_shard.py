@@ -11,11 +11,11 @@ from dkde.common.extras import import_extra
 from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.shard import Batch, Shard
-from dkde.common.tables.source import Source, StoredShard
+from dkde.common.tables.sources.source import Source, StoredShard
 from dkde.common.watchdog import waiting
 
 if TYPE_CHECKING:
-    from dkde.common.tables.files import FileShard
+    from dkde.common.tables.source_shard import SourceShard
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class DaskShard(StoredShard):
 
     may_change = True
 
-    def __init__(self, files: "FileShard", address: str) -> None:
+    def __init__(self, files: "SourceShard", address: str) -> None:
         self._files, self._address = files, address
         self._distributed = import_extra("distributed", "dask", "--dask")
         self._connect().close()
@@ -97,6 +97,6 @@ class DaskShard(StoredShard):
 
 
 def _call_on_part(
-    function: Callable[[Shard, int], T], part: Source, number: int, whole: "FileShard"
+    function: Callable[[Shard, int], T], part: Source, number: int, whole: "SourceShard"
 ) -> T:
     return function(whole.part(part), number)

@@ -13,9 +13,9 @@ from dkde.common.cells import Content, family, is_missing, mixture
 from dkde.common.columns import Kind, joint_kind
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.column import Column, Text, Typed, Use
-from dkde.common.tables.files import FileShard
-from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.reading.column import Column, Text, Typed, Use
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.source_shard import SourceShard
 
 
 @dataclass
@@ -77,7 +77,7 @@ class BadCell(NamedTuple):
 class Inspection:
     """Reads some columns of a shard by the rules of the site's level."""
 
-    def __init__(self, shard: FileShard, names: Sequence[str]) -> None:
+    def __init__(self, shard: SourceShard, names: Sequence[str]) -> None:
         self._shard, self._lenient = shard, shard.reading is not None
         self._reader = shard.reader(Selection(tuple(names[:1])), self._lenient)
         try:

@@ -20,8 +20,8 @@ from typing import Any
 from dkde.common.errors import Error
 
 _SHARED_MODULES = (
-    "dkde.common.tables.delimited",
-    "dkde.common.tables.files",
+    "dkde.common.tables.text.delimited",
+    "dkde.common.tables.source_shard",
     "dkde.site_node.policy",
     "dkde.site_node.release_rows",
     "dkde.site_node.server",
@@ -84,14 +84,14 @@ def _start(settings: dict[str, Any]) -> Any:
     from dkde.common.protocol.selection import Condition
     from dkde.common.rpc.address import Address
     from dkde.common.rpc.identity import Tls
-    from dkde.common.tables.conventions import Conventions
-    from dkde.common.tables.files import FileShard
+    from dkde.common.tables.reading.conventions import Conventions
+    from dkde.common.tables.source_shard import SourceShard
     from dkde.site_node.policy import ServedColumns
     from dkde.site_node.release_rows import ReleaseRows
     from dkde.site_node.server import Site, SiteConfig
 
     only = [Condition(column, "=", value) for column, value in settings["only"].items()]
-    shard = FileShard(settings["paths"], Conventions(**settings["conventions"]), only=only)
+    shard = SourceShard(settings["paths"], Conventions(**settings["conventions"]), only=only)
     folder = Path(settings["folder"])
     config = SiteConfig(folder, Tls.read(folder), Address("127.0.0.1", 0), shares_details=True)
     level = ReleaseRows(settings["name"], shard)

@@ -20,7 +20,7 @@ from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.status import Describe, Masking, SiteStatus, describing
 from dkde.common.protocol.tallies import TallyColumns
 from dkde.common.summaries.summary import Aggregator, Rows, Summary
-from dkde.common.tables.raw_rows import position_of
+from dkde.common.tables.reading.raw_rows import position_of
 from dkde.common.tables.shard import Shard
 from dkde.site_node.census import Census
 from dkde.site_node.scan import scan_with_census

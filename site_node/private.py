@@ -12,7 +12,7 @@ from dkde.common.protocol import wire
 from dkde.common.protocol.messages import ALL, Contribution, Reply, Request
 from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.status import Describe, SiteStatus, describing
-from dkde.common.tables.raw_rows import position_of
+from dkde.common.tables.reading.raw_rows import position_of
 from dkde.common.tables.shard import Shard
 from dkde.site_node.ledger import Ledger
 from dkde.site_node.noisy import count_noisily

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dkde.common.errors import RefusedError, StorageError
 from dkde.common.tables.shard import Shard
-from dkde.common.tables.source import Source, StoredShard
+from dkde.common.tables.sources.source import Source, StoredShard
 
 log = logging.getLogger(__name__)
 

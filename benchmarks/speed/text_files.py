@@ -8,8 +8,8 @@ from pathlib import Path
 import duckdb
 
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.files import FileShard
-from dkde.common.tables.lenient import Reading
+from dkde.common.tables.reading.lenient import Reading
+from dkde.common.tables.source_shard import SourceShard
 from tests.support.data import mixture
 
 from .interfaces import write_table
@@ -29,12 +29,12 @@ def text_files() -> Iterator[Result]:
             ("  with a quoted label in each", quoted, None, 2),
             ("  at a private site", plain, Reading(), 2),
         ):
-            shard = FileShard([str(path)], reading=reading)
+            shard = SourceShard([str(path)], reading=reading)
             times = race(partial(_read, shard), partial(_sum, path))
             yield within(f"{work}, against DuckDB", *times, target)
 
 
-def _read(shard: FileShard) -> None:
+def _read(shard: SourceShard) -> None:
     for _ in shard.read(Selection(("x0", "x1")), lenient=shard.reading is not None):
         pass
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dkde.common.errors import OptionError
-from dkde.common.tables.database_url import is_database_url, refuse_password
-from dkde.common.tables.file_source import Files
-from dkde.common.tables.formats import SQLITE, SUFFIXES, format_of
-from dkde.common.tables.parts import is_query
-from dkde.common.tables.paths import readable, split_part
-from dkde.common.tables.source import Source
+from dkde.common.tables.files.file_source import Files
+from dkde.common.tables.files.formats import SQLITE, SUFFIXES, format_of
+from dkde.common.tables.files.paths import readable, split_part
+from dkde.common.tables.sources.database_url import is_database_url, refuse_password
+from dkde.common.tables.sources.parts import is_query
+from dkde.common.tables.sources.source import Source
 
 
 def open_source(places: Sequence[str]) -> Source:
@@ -54,7 +54,7 @@ def _split(place: str) -> tuple[str, str | None]:
 def _database_at(place: str) -> Source | None:
     path, part = _split(place)
     if is_database_url(path):
-        from dkde.common.tables.postgresql import Postgres
+        from dkde.common.tables.sources.postgresql import Postgres
 
         return Postgres(path, part)
     if not os.path.isfile(path):  # noqa: PTH113
@@ -65,6 +65,6 @@ def _database_at(place: str) -> Source | None:
             kind = format_of(Path(path), file)
     if kind is not SQLITE:
         return None
-    from dkde.common.tables.sqlite import Sqlite
+    from dkde.common.tables.sources.sqlite import Sqlite
 
     return Sqlite(Path(path).absolute(), part)

@@ -8,10 +8,10 @@ import numpy as np
 
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.column import Column, Use, from_numpy
-from dkde.common.tables.raw_rows import RawRows, position_of
 from dkde.common.tables.raw_shard import RawShard
-from dkde.common.tables.reader import Reader
+from dkde.common.tables.reading.column import Column, Use, from_numpy
+from dkde.common.tables.reading.raw_rows import RawRows, position_of
+from dkde.common.tables.reading.reader import Reader
 from dkde.common.tables.shard import BATCH_VALUES
 
 
@@ -91,6 +91,6 @@ def _column_of(name: str, array: Any) -> Column:
     """Convert a numpy or Arrow array. `name` is used only in errors."""
     if isinstance(array, np.ndarray):
         return from_numpy(name, array)
-    from dkde.common.tables.arrow import from_arrow
+    from dkde.common.tables.reading.arrow import from_arrow
 
     return from_arrow(name, array)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dkde.common.errors import DataError
-from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.memory import MemoryShard
 from dkde.common.tables.raw_shard import RawShard
+from dkde.common.tables.reading.conventions import Conventions
 
 
 def open_shard(
@@ -22,9 +22,9 @@ def open_shard(
     """
     conventions = conventions or Conventions()
     if isinstance(source, str | os.PathLike):
-        from dkde.common.tables.files import FileShard
+        from dkde.common.tables.source_shard import SourceShard
 
-        return FileShard([os.fsdecode(source)], conventions=conventions, skip_empty=skip_empty)
+        return SourceShard([os.fsdecode(source)], conventions=conventions, skip_empty=skip_empty)
     shard = _in_memory(source)
     shard.conventions = conventions
     return shard

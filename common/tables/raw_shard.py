@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dkde.common.cells import Content
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.column import Use
-from dkde.common.tables.conditions import is_about_text, is_equality
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.lenient import LenientReader, Reading
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.reader import Reader
+from dkde.common.tables.reading.column import Use
+from dkde.common.tables.reading.conditions import is_about_text, is_equality
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.reading.lenient import LenientReader, Reading
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.reading.reader import Reader
 from dkde.common.tables.shard import Batch, Shard
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from dkde.common.cells import Content, decimal_marks, family, is_ambiguous, plural
 from dkde.common.dates import DATE_ORDERS, needs_order, proven_order
 from dkde.common.errors import DataError
-from dkde.common.tables.column import Column, Text
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.delimited import DelimitedTable
-from dkde.common.tables.files import FileShard
-from dkde.common.tables.lenient import FORMS, Reading
+from dkde.common.tables.reading.column import Column, Text
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.reading.lenient import FORMS, Reading
+from dkde.common.tables.source_shard import SourceShard
+from dkde.common.tables.text.delimited import DelimitedTable
 
 _MARKS = {".": "decimal-point", ",": "decimal-comma"}
 # So small a share of a column's cells are strays, which do not show what the column is.
@@ -23,7 +23,7 @@ _STRAYS = 0.01
 _CHECKED_ROWS = 50_000
 
 
-def check_lines(shard: FileShard) -> None:
+def check_lines(shard: SourceShard) -> None:
     """Raise `DataError` if reading each line of a text file on its own would misread it."""
     reading = shard.reading or Reading()
     for table in shard.source.tables(header_line=None):
@@ -31,7 +31,7 @@ def check_lines(shard: FileShard) -> None:
             table.check_lines(reading.header_line)
 
 
-def check_reading(shard: FileShard, columns: Sequence[str]) -> None:
+def check_reading(shard: SourceShard, columns: Sequence[str]) -> None:
     """Raise `DataError` if reading each cell of these columns on its own would misread them."""
     reading = shard.reading or Reading()
     names = list(dict.fromkeys((*columns, *(each.column for each in shard.only))))

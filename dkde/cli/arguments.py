@@ -16,7 +16,7 @@ from dkde.common.axes import Axis
 from dkde.common.dates import DATE_ORDERS
 from dkde.common.errors import OptionError
 from dkde.common.models.file import SUFFIX
-from dkde.common.tables.conventions import Conventions
+from dkde.common.tables.reading.conventions import Conventions
 from dkde.points import as_points, read_points
 
 if TYPE_CHECKING:

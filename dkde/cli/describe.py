@@ -14,7 +14,7 @@ from dkde.common.columns import find_column
 from dkde.common.models.options import DESCRIBE_OPTIONS
 from dkde.common.models.requests import USUAL_PROBABILITIES, DescribeRequest
 from dkde.common.protocol.messages import DEFAULT_TIMEOUT
-from dkde.common.tables.conventions import Conventions
+from dkde.common.tables.reading.conventions import Conventions
 from dkde.description import Description
 from dkde.text import as_text
 

@@ -21,8 +21,8 @@ from dkde.common.models.options import FIT_OPTIONS, FitOptions
 from dkde.common.models.requests import FitRequest
 from dkde.common.protocol import wire
 from dkde.common.storage import write_atomically
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.database_url import refuse_password
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.sources.database_url import refuse_password
 
 
 def declared_options(options: Mapping[str, Option]) -> Callable[[Command], Command]:

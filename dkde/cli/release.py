@@ -20,9 +20,9 @@ from dkde.common.protocol.published import Published
 
 if TYPE_CHECKING:
     from dkde.common.protocol.node import Node
-    from dkde.common.tables.files import FileShard
-    from dkde.common.tables.lenient import Reading
+    from dkde.common.tables.reading.lenient import Reading
     from dkde.common.tables.shard import Shard
+    from dkde.common.tables.source_shard import SourceShard
     from dkde.site_node.policy import ServedColumns
 
 # Each level's options, of which the first is required.
@@ -80,13 +80,13 @@ class Release:
 
     def reading(self) -> "Reading | None":
         """How a private site reads its files."""
-        from dkde.common.tables.lenient import Reading
+        from dkde.common.tables.reading.lenient import Reading
 
         if self.level != "private":
             return None
         return Reading(assignments(self.read, "dose=decimal-comma"), self.header_line or 1)
 
-    def described(self, columns: "ServedColumns", files: "FileShard") -> "ServedColumns":
+    def described(self, columns: "ServedColumns", files: "SourceShard") -> "ServedColumns":
         """The columns with what the operator declares of them, which is checked here."""
         from dkde.common.tables.reading_check import check_lines, check_reading
 

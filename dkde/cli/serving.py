@@ -17,7 +17,7 @@ from dkde.common.memory import DEFAULT_SHARE, set_limit
 from dkde.common.rpc.address import Address
 from dkde.common.rpc.identity import COORDINATOR, Identity, choose_tls
 from dkde.common.sizes import parse_size
-from dkde.common.tables.database_url import refuse_password
+from dkde.common.tables.sources.database_url import refuse_password
 
 
 class _Words(click.types.StringParamType):

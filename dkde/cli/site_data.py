@@ -13,11 +13,11 @@ from dkde.cli.serving import WORDS, repeated_option
 from dkde.common.dates import DATE_ORDERS
 from dkde.common.errors import OptionError
 from dkde.common.protocol.selection import Condition
-from dkde.common.tables.conventions import Conventions
+from dkde.common.tables.reading.conventions import Conventions
 
 if TYPE_CHECKING:
-    from dkde.common.tables.files import FileShard
-    from dkde.common.tables.lenient import Reading
+    from dkde.common.tables.reading.lenient import Reading
+    from dkde.common.tables.source_shard import SourceShard
     from dkde.site_node.policy import ServedColumns
 
 
@@ -34,11 +34,11 @@ class SiteData:
     only: tuple[str, ...]
     dask: str | None
 
-    def files(self, reading: "Reading | None") -> "FileShard":
+    def files(self, reading: "Reading | None") -> "SourceShard":
         """The rows, as this machine reads them."""
-        from dkde.common.tables.files import FileShard
+        from dkde.common.tables.source_shard import SourceShard
 
-        return FileShard(
+        return SourceShard(
             self.data,
             Conventions.parse(self.missing, self.date_order, "site"),
             rename=dict(_pairs(self.rename, "OLD=NEW")),
@@ -46,9 +46,9 @@ class SiteData:
             reading=reading,
         )
 
-    def served(self, files: "FileShard") -> "ServedColumns":
+    def served(self, files: "SourceShard") -> "ServedColumns":
         """The columns of `files` that may be used."""
-        from dkde.common.tables.file_source import Files
+        from dkde.common.tables.files.file_source import Files
         from dkde.site_node.dask_shard import DaskShard
         from dkde.site_node.policy import ServedColumns
 

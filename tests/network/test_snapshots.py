@@ -12,9 +12,9 @@ from dkde.common.privacy.mask_protocol import OfferKey, Offers, Run, SendShare
 from dkde.common.protocol.group import Group
 from dkde.common.protocol.messages import ALL, Summarise
 from dkde.common.summaries.moments import Measure
-from dkde.common.tables.file_source import Files
-from dkde.common.tables.files import FileShard
-from dkde.common.tables.source import Source
+from dkde.common.tables.files.file_source import Files
+from dkde.common.tables.source_shard import SourceShard
+from dkde.common.tables.sources.source import Source
 from dkde.coordinator import rounds
 from dkde.coordinator.describing import statistics
 from dkde.coordinator.exact import exact_logpdf
@@ -51,12 +51,12 @@ def data(tmp_path):
 def rows_site(data, name="east"):
     """A site as it is after a start."""
     kept = Snapshots(data / f"{name}-state")
-    return privacy.Wired(ReleaseRows(name, FileShard([str(data / name)]), kept))
+    return privacy.Wired(ReleaseRows(name, SourceShard([str(data / name)]), kept))
 
 
 def masked_sites(data, source=lambda path: [path]):
     return [
-        privacy.Wired(ReleaseMasked(name, FileShard(source(str(data / name))), member))
+        privacy.Wired(ReleaseMasked(name, SourceShard(source(str(data / name))), member))
         for name, member in privacy.members(*NAMES).items()
     ]
 
@@ -122,7 +122,7 @@ def test_an_exact_query_outlasts_growth_and_a_restart_but_no_other_change(data):
 def test_a_snapshot_does_not_serve_a_file_that_the_operator_has_withdrawn(data):
     model = privacy.fit([rows_site(data)], bandwidth=0.3)
     append(data / "west/a.csv")
-    moved = replace(rows_site(data).node, shard=FileShard([str(data / "west")]))
+    moved = replace(rows_site(data).node, shard=SourceShard([str(data / "west")]))
     with pytest.raises(dkde.DataError, match="has changed"):
         exact(moved, model)
 
@@ -144,7 +144,7 @@ def test_a_site_that_has_lost_its_rows_is_named(data):
 
 def test_what_a_site_keeps_is_bounded_and_may_be_lost(data, monkeypatch):
     monkeypatch.setattr(snapshots, "MOST_BYTES", 2**15)
-    shard, store = FileShard([str(data / "east")]), Snapshots(data)
+    shard, store = SourceShard([str(data / "east")]), Snapshots(data)
 
     def rows(name):
         with store.read(shard, name) as snapshot:
@@ -212,7 +212,7 @@ def test_a_transaction_lasts_as_long_as_its_fit(data, level):
 
 def test_transactions_are_few_and_expire_but_never_during_a_read(data, monkeypatch):
     opened, store = [], Snapshots()
-    shard = FileShard(Transaction(Files([str(data / "east")]), opened))
+    shard = SourceShard(Transaction(Files([str(data / "east")]), opened))
     for fit in range(snapshots.MOST_OPEN + 3):
         with store.read(shard, b"%d" % fit):
             pass

@@ -17,8 +17,8 @@ from dkde.common.protocol.node import Cancellation
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.health import check_health
 from dkde.common.rpc.identity import Identity
-from dkde.common.tables import growing
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.files import growing
+from dkde.common.tables.source_shard import SourceShard
 from dkde.common.threads import CORES, parallel_map
 from dkde.common.watchdog import Watchdog, waiting
 from support.cluster import wait_until
@@ -67,8 +67,8 @@ def test_a_stalled_relay_is_named_holds_no_slot_and_still_relays(
     federation = servers.federation(relay)
     federation.fit("x")
     with monkeypatch.context() as stalled:
-        stalled.setattr(FileShard, "columns", disk.read)
-        stalled.setattr(FileShard, "read", disk.read)
+        stalled.setattr(SourceShard, "columns", disk.read)
+        stalled.setattr(SourceShard, "read", disk.read)
         with pytest.raises(errors.UnreachableError, match=r"^site relay: reading its data has st"):
             federation.fit("x", timeout=TIMEOUT)
         model = federation.fit("x", timeout=TIMEOUT, min_sites=1)
@@ -84,8 +84,8 @@ def test_a_private_site_that_stalls_below_its_header(servers, tmp_path, disk, mo
     path = write_rows(tmp_path, "east")
     (private,) = private_sites({"east": path}, tmp_path / "ledgers")
     federation = servers.federation(servers.site("east", path, wrap=lambda _: private.node))
-    monkeypatch.setattr(FileShard, "read", disk.read)
-    monkeypatch.setattr(FileShard, "count_rows", disk.read)
+    monkeypatch.setattr(SourceShard, "read", disk.read)
+    monkeypatch.setattr(SourceShard, "count_rows", disk.read)
     with pytest.raises(errors.UnreachableError, match="has stalled"):
         federation.fit("x", epsilon=1, range={"x": RANGES["x"]}, timeout=TIMEOUT)
     assert "has stalled" in federation.status(timeout=TIMEOUT).sites[0].problem
@@ -135,7 +135,7 @@ def test_waiting_for_a_line_to_end_is_not_a_stall(disk, tmp_path, monkeypatch):
     monkeypatch.setattr(growing, "QUIET_SECONDS", LONG)
     monkeypatch.setattr(watchdog, "_BUSY_SECONDS", 1)
     (tmp_path / "a.csv").write_text("x\n1")
-    shard = FileShard([str(tmp_path)])
+    shard = SourceShard([str(tmp_path)])
     Watchdog("it").run(lambda _: shard.source.snapshot(), TIMEOUT, Cancellation())
 
 

@@ -13,10 +13,10 @@ from dkde.common.privacy.counts import CountNoisily
 from dkde.common.protocol.messages import ALL
 from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.files import FileShard
-from dkde.common.tables.lenient import Reading
 from dkde.common.tables.opening import open_shard
+from dkde.common.tables.reading.lenient import Reading
 from dkde.common.tables.reading_check import check_lines, check_reading
+from dkde.common.tables.source_shard import SourceShard
 from dkde.site_node import noisy
 from dkde.site_node.ledger import Ledger
 from dkde.site_node.people import PeopleShard
@@ -76,7 +76,9 @@ def test_no_row_changes_how_another_is_read(tmp_path, form):
         write(tmp_path / "a", rows, form)
         write(tmp_path / "b", [*rows[:at], (first, second, other)[trial % 3], *rows[at:]], form)
         only = [Condition("y", ">", "0")] if trial % 5 == 0 else []
-        shards = [FileShard([str(tmp_path / name)], only=only, reading=Reading()) for name in "ab"]
+        shards = [
+            SourceShard([str(tmp_path / name)], only=only, reading=Reading()) for name in "ab"
+        ]
         for keywords in ASKED:
             apart = distance(*shards, **keywords)
             assert apart <= 1, (rows, other, keywords)
@@ -96,7 +98,7 @@ def checked(tmp_path, text, *forms, header_line=1):
     """The column x, as a private site reads it once its start-up check has passed."""
     (tmp_path / "rows.csv").write_text(text)
     reading = Reading(dict(zip("x", forms, strict=False)), header_line)
-    shard = FileShard([str(tmp_path / "rows.csv")], reading=reading)
+    shard = SourceShard([str(tmp_path / "rows.csv")], reading=reading)
     check_lines(shard)
     check_reading(shard, ["x", "y"])
     (batch,) = shard.read(Selection(("x",)), lenient=True)

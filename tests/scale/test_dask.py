@@ -9,7 +9,7 @@ from distributed import LocalCluster
 
 import dkde
 from dkde.common.protocol.node import Cancellation
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.source_shard import SourceShard
 from dkde.site_node import dask_shard
 from support.cluster import Cluster
 from support.data import mixture
@@ -20,9 +20,9 @@ ROWS = mixture(2400, 2)
 # Loaded into the workers: the first to open the fifth file dies on the spot, once.
 FATAL_FILE = """
 import os, pathlib, signal
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.source_shard import SourceShard
 
-def read(self, *arguments, plain=FileShard.read, **options):
+def read(self, *arguments, plain=SourceShard.read, **options):
     path = self.source.versions[0].found.path
     fuse = path.parent.parent / "fuse"
     if path.name == "4.csv" and fuse.exists():
@@ -30,7 +30,7 @@ def read(self, *arguments, plain=FileShard.read, **options):
         os.kill(os.getpid(), signal.SIGKILL)
     return plain(self, *arguments, **options)
 
-FileShard.read = read
+SourceShard.read = read
 """
 
 
@@ -79,6 +79,6 @@ def test_a_worker_is_killed_part_way(folder, tmp_path):
 def test_a_cluster_without_workers_fails_the_request(folder, monkeypatch):
     monkeypatch.setattr(dask_shard, "PATIENCE_SECONDS", 2.0)
     with local_cluster(0) as empty:
-        shard = dask_shard.DaskShard(FileShard([str(folder)]), empty.scheduler_address)
+        shard = dask_shard.DaskShard(SourceShard([str(folder)]), empty.scheduler_address)
         with pytest.raises(dkde.Error, match="no workers"):
             list(shard.map_files(lambda file, number: number, Cancellation()))

@@ -11,8 +11,8 @@ import dkde
 from dkde.cli.main import dkde as command_line
 from dkde.common import watchdog
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.files import FileShard
 from dkde.common.tables.locations import open_source, site_names
+from dkde.common.tables.source_shard import SourceShard
 from support.cluster import wait_until
 from support.postgres import PASSWORD, programs, running_database
 from support.reading import DATES, DURATIONS, assert_column, days, labels, values
@@ -126,7 +126,7 @@ def test_a_snapshot_keeps_its_rows_and_blocks_no_one(database):
     snapshot = live.snapshot()
 
     def read(source):
-        return next(FileShard(source).read(Selection(("x",)))).values[:, 0].tolist()
+        return next(SourceShard(source).read(Selection(("x",)))).values[:, 0].tolist()
 
     assert read(snapshot) == rows_of("north")["x"].tolist()
     database.run("""
@@ -141,9 +141,9 @@ def test_a_snapshot_keeps_its_rows_and_blocks_no_one(database):
 
 def test_a_table_that_is_altered_during_a_fit_gives_no_other_column(database):
     snapshot = open_source([create(database, "west")]).snapshot()
-    assert FileShard(snapshot).columns() == ("x", "y")
+    assert SourceShard(snapshot).columns() == ("x", "y")
     database.run("ALTER TABLE west DROP x, ADD secret float8 DEFAULT 7")
-    (batch,) = FileShard(snapshot).read(Selection(("y",)))
+    (batch,) = SourceShard(snapshot).read(Selection(("y",)))
     assert batch.values[:, 0].tolist() == rows_of("west")["y"].tolist()
     snapshot.close()
 
@@ -214,7 +214,7 @@ def test_site_names(places, names):
 
 
 def test_without_the_extra_the_message_names_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "dkde.common.tables.postgresql", raising=False)
+    monkeypatch.delitem(sys.modules, "dkde.common.tables.sources.postgresql", raising=False)
     monkeypatch.setitem(sys.modules, "adbc_driver_postgresql.dbapi", None)
     with pytest.raises(dkde.Error, match="its extra `postgresql`"):
         dkde.fit("postgresql://127.0.0.1/db#t", "x")

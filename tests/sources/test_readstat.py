@@ -6,8 +6,8 @@ import pytest
 
 import dkde
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables import files
-from dkde.common.tables.files import FileShard
+from dkde.common.tables import source_shard
+from dkde.common.tables.source_shard import SourceShard
 from support.reading import DATES, DURATIONS, assert_column, days, labels, values
 
 pyreadstat = pytest.importorskip("pyreadstat")
@@ -25,10 +25,10 @@ def write(folder, suffix, columns, **options):
 
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_every_row_is_read_once_across_batches(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(files, "BATCH_VALUES", 2)
+    monkeypatch.setattr(source_shard, "BATCH_VALUES", 2)
     path = write(tmp_path, suffix, {"x": [1.5, np.nan, 3, 4], "s": list("abcd")})
     assert_column(path, "x", [1.5, None, 3, 4])
-    assert FileShard([str(path)]).count_rows() == 4
+    assert SourceShard([str(path)]).count_rows() == 4
 
 
 @pytest.mark.parametrize("suffix", ["dta", "sav"])
@@ -40,7 +40,7 @@ def test_a_labelled_number_is_a_label_and_a_number(tmp_path, suffix):
     assert_column(path, "sex", [1, 2, 3, 1])
     for condition in ("sex=männlich", "sex=1", "sex<2"):
         assert values(path, "x", [condition])[0].tolist() == [10, 40]
-        shard = FileShard([str(path)], only=[Condition.parse(condition)])
+        shard = SourceShard([str(path)], only=[Condition.parse(condition)])
         assert next(shard.read(Selection(("x",)))).values[:, 0].tolist() == [10, 40]
 
 

@@ -7,9 +7,9 @@ import pytest
 
 import dkde
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables import sqlite
-from dkde.common.tables.files import FileShard
 from dkde.common.tables.locations import open_source
+from dkde.common.tables.source_shard import SourceShard
+from dkde.common.tables.sources import sqlite
 from support.reading import DATES, assert_column, days, labels, private_values, values
 
 
@@ -73,7 +73,7 @@ def test_a_snapshot_keeps_its_rows_and_blocks_no_writer(path, journal):
     writer = create(path, [1, 2], f"PRAGMA journal_mode = {journal}")
     snapshot = open_source([str(path)]).snapshot()
     writer.executescript("UPDATE visits SET x = 5; INSERT INTO visits VALUES (6, 6)")
-    (batch,) = FileShard(snapshot).read(Selection(("x",)))
+    (batch,) = SourceShard(snapshot).read(Selection(("x",)))
     assert batch.values[:, 0].tolist() == [1, 2]
     assert values(path, "x")[0].tolist() == [5, 5, 6]
     snapshot.close()
@@ -84,7 +84,7 @@ def test_what_is_not_one_database_is_refused(path):
     with pytest.raises(dkde.DataError, match="name it on its own"):
         dkde.fit(path.parent, "x")
     with pytest.raises(dkde.OptionError, match="only data"):
-        FileShard([str(path), "more.csv"])
+        SourceShard([str(path), "more.csv"])
     path.with_name("text.db").write_text("x\n1\n" * 100)
     with pytest.raises(dkde.DataError, match="not a database"):
         dkde.fit(path.with_name("text.db"), "x")

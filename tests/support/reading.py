@@ -6,8 +6,8 @@ import numpy as np
 
 from dkde.common.declarations import interval
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.files import FileShard
-from dkde.common.tables.lenient import Reading
+from dkde.common.tables.reading.lenient import Reading
+from dkde.common.tables.source_shard import SourceShard
 
 DATES = ("1900-01-01", "2100-01-01")
 DURATIONS = ("0s", "100h")
@@ -21,20 +21,20 @@ def days(moment):
 def values(place, column, where=()):
     """The column's values and its kind."""
     selection = Selection((column,), where=tuple(map(Condition.parse, where)))
-    batches = list(FileShard([str(place)]).read(selection))
+    batches = list(SourceShard([str(place)]).read(selection))
     return np.concatenate([batch.values[:, 0] for batch in batches]), batches[-1].kinds[0]
 
 
 def private_values(place, column, span=(-1e9, 1e9), **forms):
     """The column's values at a private site, where the range says what is wanted."""
-    shard = FileShard([str(place)], reading=Reading(forms))
+    shard = SourceShard([str(place)], reading=Reading(forms))
     selection = Selection((column,), ranges={column: interval(span)})
     return np.concatenate([batch.values[:, 0] for batch in shard.read(selection, lenient=True)])
 
 
 def labels(place, label, column, lenient=False):
     """Each row's class, or None."""
-    shard = FileShard([str(place)], reading=Reading() if lenient else None)
+    shard = SourceShard([str(place)], reading=Reading() if lenient else None)
     return [
         batch.classes[code] if code >= 0 else None
         for batch in shard.read(Selection((column,), label=label), lenient=lenient)

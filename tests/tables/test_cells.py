@@ -14,13 +14,13 @@ import dkde
 from dkde.cli.main import dkde as command_line
 from dkde.common.cells import read_cell
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.column import Typed, from_numpy
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.files import FileShard
 from dkde.common.tables.opening import open_shard
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.reader import Reader
+from dkde.common.tables.reading.column import Typed, from_numpy
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.reading.reader import Reader
 from dkde.common.tables.reading_check import check_date_order
+from dkde.common.tables.source_shard import SourceShard
 
 X = Selection(("x",))
 
@@ -50,7 +50,7 @@ def column(shard, selection=X, **options):
 )
 @pytest.mark.parametrize("many", [2, 10_000])
 def test_dates_are_read_as_strptime_reads_them(monkeypatch, form, many):
-    monkeypatch.setattr("dkde.common.tables.reader._MANY_CELLS", many)
+    monkeypatch.setattr("dkde.common.tables.reading.reader._MANY_CELLS", many)
     cells = [f"{datetime(2024, 1, 2) + timedelta(hours=37 * k):{form}}" for k in range(300)]
     expected = [days(*datetime.strptime(cell, form).timetuple()[:6]) for cell in cells]
     assert_array_equal(column(open_shard({"x": cells})), expected)
@@ -65,11 +65,11 @@ def test_a_named_month_needs_no_order(cell):
 def test_any_cell_proves_the_order(tmp_path, proof, month, day):
     (tmp_path / "a.csv").write_text("x,n\n03/04/2024,1\n")
     (tmp_path / "b.csv").write_text(f"x,n\n2024-01-01,2\n99/99/9999,2\n{proof},2\n")
-    shard, first = FileShard([str(tmp_path)]), (Condition("n", "=", "1"),)
+    shard, first = SourceShard([str(tmp_path)]), (Condition("n", "=", "1"),)
     for found in (
         column(shard, Selection(("x",), where=first)),
         column(shard.parts()[0]),
-        column(FileShard([str(tmp_path)], only=first)),
+        column(SourceShard([str(tmp_path)], only=first)),
     ):
         assert found.tolist() == [days(2024, month, day)]
 
@@ -125,9 +125,11 @@ def test_cells_mean_the_same_in_bulk(monkeypatch, kind):
     ends = (0, 1e4) if kind == "number" else ("1800-01-01", "2100-01-01")
     selection = Selection.parse(("x",), {"range": {"x": ends}})
     shard = open_shard({"x": cells}, Conventions({"x": ["-9", "1900-01-01"]}, "dmy"))
-    monkeypatch.setattr("dkde.common.tables.censoring.spread", lambda batch, *_, **__: batch)
+    monkeypatch.setattr(
+        "dkde.common.tables.reading.censoring.spread", lambda batch, *_, **__: batch
+    )
     one_by_one = column(shard, selection, lenient=True)
-    monkeypatch.setattr("dkde.common.tables.reader._MANY_CELLS", 2)
+    monkeypatch.setattr("dkde.common.tables.reading.reader._MANY_CELLS", 2)
     assert_array_equal(column(shard, selection, lenient=True), one_by_one)
     assert np.isfinite(one_by_one).sum() == (4 if kind == "number" else 2)
 

@@ -12,14 +12,14 @@ import pytest
 
 import dkde
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.file_source import Files
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.files.file_source import Files
+from dkde.common.tables.source_shard import SourceShard
 
 deltalake = pytest.importorskip("deltalake")
 
 
 def column(source):
-    batches = FileShard(source).read(Selection(("x",)))
+    batches = SourceShard(source).read(Selection(("x",)))
     return np.concatenate([batch.values[:, 0] for batch in batches]).tolist()
 
 
@@ -74,7 +74,7 @@ def test_a_deletion_vector_is_applied(tmp_path):
     ]
     (log / f"{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
     assert column([str(tmp_path)]) == [0, 1, 2, 5, 6, 7, 8, 9]
-    assert FileShard([str(tmp_path)]).count_rows() == 8
+    assert SourceShard([str(tmp_path)]).count_rows() == 8
 
 
 def test_a_snapshot_keeps_its_version_but_does_not_serve_deleted_rows_for_long(
@@ -86,7 +86,7 @@ def test_a_snapshot_keeps_its_version_but_does_not_serve_deleted_rows_for_long(
     saved, rows = files.snapshot().saved(), column(files)
     table = append(tmp_path, [40])
     with monkeypatch.context() as later:
-        later.setattr("dkde.common.tables.delta.FIT_SECONDS", 0)
+        later.setattr("dkde.common.tables.files.delta.FIT_SECONDS", 0)
         assert column(files.restored(saved)) == rows
         table.delete("x < 3")
         assert files.restored(saved) is None

@@ -10,7 +10,7 @@ import pytest
 
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.source_shard import SourceShard
 
 
 def write(folder, *names):
@@ -26,7 +26,7 @@ def write(folder, *names):
 
 
 def column(*paths, name="x"):
-    batches = FileShard(list(map(str, paths))).read(Selection((name,)))
+    batches = SourceShard(list(map(str, paths))).read(Selection((name,)))
     return sorted(value for batch in batches for value in batch.values[:, 0].tolist())
 
 
@@ -95,7 +95,7 @@ def test_partition_folders_are_columns(tmp_path):
     assert column(tmp_path, name="y") == [1, 2]
     labels = [
         batch.classes[code] if code >= 0 else None
-        for batch in FileShard([str(tmp_path)]).read(Selection(("x",), label="e"))
+        for batch in SourceShard([str(tmp_path)]).read(Selection(("x",), label="e"))
         for code in batch.labels
     ]
     assert labels == [None, "a=b"]

@@ -12,8 +12,8 @@ import pytest
 
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables import growing
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.files import growing
+from dkde.common.tables.source_shard import SourceShard
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows open files")
 
@@ -36,12 +36,12 @@ def parquet(*values):
 @on_linux
 @pytest.mark.parametrize("lenient", [False, True])
 def test_a_last_line_counts_only_once_its_writer_has_finished(tmp_path, lenient):
-    shard = FileShard([str(tmp_path)])
+    shard = SourceShard([str(tmp_path)])
     with (tmp_path / "a.csv").open("wb", buffering=0) as file:
         file.write(b"x,y\n50,200\n51,2")
         assert column(shard, lenient) == [200]
         file.write(b"40")
-    assert column(FileShard([str(tmp_path)]), lenient) == [200, 240]
+    assert column(SourceShard([str(tmp_path)]), lenient) == [200, 240]
 
 
 def test_a_file_that_has_just_changed_is_watched(tmp_path, monkeypatch):
@@ -49,13 +49,13 @@ def test_a_file_that_has_just_changed_is_watched(tmp_path, monkeypatch):
     path.write_bytes(b"x,y\n50,200\n51,2")
     monkeypatch.setattr(growing, "QUIET_SECONDS", 60)
     monkeypatch.setattr(growing.time, "sleep", lambda _: append(path, b"4"))
-    assert column(FileShard([str(path)])) == [200]
+    assert column(SourceShard([str(path)])) == [200]
     os.utime(path, (0, time.time() - 61))
-    assert column(FileShard([str(path)])) == [200, 24]
+    assert column(SourceShard([str(path)])) == [200, 24]
 
 
 def test_a_file_that_has_grown_by_whole_lines_gets_longer_to_end_one(tmp_path):
-    path, shard = tmp_path / "a.csv", FileShard([str(tmp_path)])
+    path, shard = tmp_path / "a.csv", SourceShard([str(tmp_path)])
     path.write_bytes(b"x,y\n50,200\n")
     assert column(shard) == [200]
     append(path, b"51,2")
@@ -66,7 +66,7 @@ def test_a_file_that_has_grown_by_whole_lines_gets_longer_to_end_one(tmp_path):
 
 
 def test_a_writer_whose_buffer_always_ends_within_a_line_is_recognised(tmp_path):
-    path, shard = tmp_path / "a.csv", FileShard([str(tmp_path)])
+    path, shard = tmp_path / "a.csv", SourceShard([str(tmp_path)])
     path.write_bytes(b"x,y\n50,2")
     shard.columns()
     append(path, b"00\n51,2")
@@ -76,7 +76,7 @@ def test_a_writer_whose_buffer_always_ends_within_a_line_is_recognised(tmp_path)
 
 
 def test_a_quoted_cell_that_is_caught_between_its_lines_gives_no_wrong_row(tmp_path):
-    path, shard = tmp_path / "a.csv", FileShard([str(tmp_path)])
+    path, shard = tmp_path / "a.csv", SourceShard([str(tmp_path)])
     path.write_bytes(b"y,note\n200,a\n")
     assert column(shard) == [200]
     append(path, b'240,"see\n7,below\n')
@@ -87,7 +87,7 @@ def test_a_quoted_cell_that_is_caught_between_its_lines_gives_no_wrong_row(tmp_p
 
 
 def test_a_file_that_never_ends_its_last_line_keeps_that_row(tmp_path):
-    path, shard = tmp_path / "a.csv", FileShard([str(tmp_path)])
+    path, shard = tmp_path / "a.csv", SourceShard([str(tmp_path)])
     path.write_bytes(b"x,y\n50,200")
     saved = shard.source.snapshot().saved()
     append(path, b"\n51,240")
@@ -101,20 +101,20 @@ def test_a_file_that_never_ends_its_last_line_keeps_that_row(tmp_path):
 @pytest.mark.parametrize("content", [parquet(2), gzip.compress(b"y\n2\n"), b"y\n2\n"], ids=len)
 def test_a_new_file_is_left_out_until_it_can_be_read(tmp_path, content):
     (tmp_path / "a.csv").write_bytes(b"y\n1\n")
-    shard = FileShard([str(tmp_path)])
+    shard = SourceShard([str(tmp_path)])
     with (tmp_path / "b").open("wb", buffering=0) as file:
         for length in 0, 1, len(content) - 3:
             file.write(content[file.tell() : length])
             assert column(shard) == [1]
         with pytest.raises(DataError, match="still being written"):
-            column(FileShard([file.name]))
+            column(SourceShard([file.name]))
         file.write(content[file.tell() :])
         assert column(shard) == [1, 2]
 
 
 def test_a_file_that_a_site_sees_appear_may_be_empty_at_first(tmp_path):
     (tmp_path / "a.csv").write_bytes(b"y\n1\n")
-    shard = FileShard([str(tmp_path)])
+    shard = SourceShard([str(tmp_path)])
     assert column(shard) == [1]
     (tmp_path / "b.csv").touch()
     assert column(shard) == column(shard) == [1]
@@ -124,7 +124,7 @@ def test_a_file_that_a_site_sees_appear_may_be_empty_at_first(tmp_path):
 
 
 def test_a_gzip_file_grows_by_whole_members(tmp_path):
-    path, shard = tmp_path / "a.csv.gz", FileShard([str(tmp_path)])
+    path, shard = tmp_path / "a.csv.gz", SourceShard([str(tmp_path)])
     path.write_bytes(gzip.compress(b"y\n1\n"))
     saved, third = shard.source.snapshot().saved(), gzip.compress(b"3\n")
     append(path, gzip.compress(b"2\n") + third[:-3])
@@ -138,7 +138,7 @@ def test_a_gzip_file_grows_by_whole_members(tmp_path):
 def test_a_file_that_is_being_replaced_is_not_left_out(tmp_path):
     for name in "ab":
         (tmp_path / name).write_bytes(parquet(1))
-    shard = FileShard([str(tmp_path)])
+    shard = SourceShard([str(tmp_path)])
     assert column(shard) == [1, 1]
     with (tmp_path / "b").open("wb"), pytest.raises(DataError, match="written anew"):
         column(shard)

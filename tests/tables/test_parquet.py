@@ -7,7 +7,7 @@ import pytest
 
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.files import FileShard
+from dkde.common.tables.source_shard import SourceShard
 
 # The rows of each file, and of each of its row groups.
 SHAPES = [(3, 3), (0, 1), (4, 1), (90, 7), (5, 5), (100, 100), (2, 2), (2, 2)]
@@ -15,7 +15,7 @@ SHAPES = [(3, 3), (0, 1), (4, 1), (90, 7), (5, 5), (100, 100), (2, 2), (2, 2)]
 
 @pytest.fixture
 def shard(tmp_path, monkeypatch):
-    monkeypatch.setattr("dkde.common.tables.files.BATCH_VALUES", 60)
+    monkeypatch.setattr("dkde.common.tables.source_shard.BATCH_VALUES", 60)
     start = 0
     for number, (rows, group) in enumerate(SHAPES):
         x = np.arange(start, start := start + rows)
@@ -27,7 +27,7 @@ def shard(tmp_path, monkeypatch):
         }
         (folder := tmp_path / f"part={number}").mkdir()
         pq.write_table(pa.table(columns), folder / "a.parquet", row_group_size=group)
-    return FileShard([str(tmp_path)])
+    return SourceShard([str(tmp_path)])
 
 
 @pytest.mark.parametrize("where", ["x>=2", "part>=0"])
@@ -49,7 +49,7 @@ def test_an_error_names_the_file_and_its_own_row(shard):
 
 
 def test_a_file_that_has_changed_is_read_again(tmp_path):
-    shard = FileShard([str(tmp_path)])
+    shard = SourceShard([str(tmp_path)])
     pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
     for value in range(2, 5):
         pq.write_table(pa.table({"x": [value]}), tmp_path / "b.parquet")

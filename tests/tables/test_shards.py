@@ -15,9 +15,9 @@ from numpy.testing import assert_array_equal
 
 from dkde.common.errors import DataError, LimitError
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.files import FileShard
 from dkde.common.tables.opening import open_shard
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.source_shard import SourceShard
 
 XY = Selection(("x", "y"))
 CLEAN = b"x,y\n1.5,2\n1234.5,4\n"
@@ -29,7 +29,7 @@ def values(shard, selection=XY, **options):
 
 def saved(folder, content, name="a.csv", **options):
     (folder / name).write_bytes(content)
-    return FileShard([str(folder / name)], **options)
+    return SourceShard([str(folder / name)], **options)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_distinct_values_split_the_rows(tmp_path):
     shard = saved(tmp_path, b"x,site\n1,007\n2,7\n3,A1\n4,7.0\n,\n")
     split = {
         value: values(
-            FileShard(shard.source, only=[Condition("site", "=", value)]), Selection(("x",))
+            SourceShard(shard.source, only=[Condition("site", "=", value)]), Selection(("x",))
         ).tolist()
         for value in shard.distinct("site")
     }
@@ -150,7 +150,7 @@ def test_a_folder_is_listed_for_every_read(tmp_path):
 
 
 def test_threads_read_the_same_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("dkde.common.tables.files.BATCH_VALUES", 6000)
+    monkeypatch.setattr("dkde.common.tables.source_shard.BATCH_VALUES", 6000)
     monkeypatch.setattr("dkde.common.tables.joining._SMALL_VALUES", 0)
     shard = saved(tmp_path, b"x,y\n" + b"".join(b"%d,1\n" % row for row in range(10_000)))
     with ThreadPoolExecutor(4) as pool:
@@ -242,7 +242,7 @@ def plain_rows():
 def test_an_odd_row_after_many_plain_ones(
     tmp_path, monkeypatch, plain_rows, late, skip_empty, last
 ):
-    monkeypatch.setattr("dkde.common.tables.files.BATCH_VALUES", 200_000)
+    monkeypatch.setattr("dkde.common.tables.source_shard.BATCH_VALUES", 200_000)
     shard = saved(tmp_path, b"x,y\n" + plain_rows + late + b"\n7,1\n", skip_empty=skip_empty)
     if isinstance(last, str):
         with pytest.raises(DataError, match=last):

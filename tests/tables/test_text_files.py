@@ -12,13 +12,13 @@ from numpy.testing import assert_array_equal
 from dkde.common.cells import read_cell
 from dkde.common.errors import DataError
 from dkde.common.protocol.selection import Selection
-from dkde.common.tables import lines
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.delimited import DelimitedTable
-from dkde.common.tables.files import FileShard
-from dkde.common.tables.plain import values_from_text
-from dkde.common.tables.reader import Reader
-from dkde.common.tables.source import File, Scan
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.reading.plain import values_from_text
+from dkde.common.tables.reading.reader import Reader
+from dkde.common.tables.source_shard import SourceShard
+from dkde.common.tables.sources.source import File, Scan
+from dkde.common.tables.text import lines
+from dkde.common.tables.text.delimited import DelimitedTable
 
 NOTE = '"seen; well;\tfed\nBP; 120;\t80\nplan; rest;\tfluids"'
 
@@ -28,7 +28,7 @@ def read(tmp_path):
     def read(content, column="x", **options):
         path = tmp_path / "a.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        batches = FileShard([str(path)], **options).read(Selection((column,)))
+        batches = SourceShard([str(path)], **options).read(Selection((column,)))
         return [value for batch in batches for value in batch.values[:, 0].tolist()]
 
     return read
@@ -243,6 +243,6 @@ def test_each_column_has_its_own_decimal_mark(read):
 @pytest.mark.parametrize(("lenient", "other"), [(False, ""), (True, ""), (True, "2024-01-01;1\n")])
 def test_a_code_for_missing_may_have_a_decimal_comma(tmp_path, lenient, other):
     (tmp_path / "a.csv").write_text(f"x;y\n{other}9,999;1\n9,9990;1\n1,5;1\n")
-    shard = FileShard([str(tmp_path / "a.csv")], conventions=Conventions({"x": ["9,999"]}))
+    shard = SourceShard([str(tmp_path / "a.csv")], conventions=Conventions({"x": ["9,999"]}))
     [batch] = shard.read(Selection(("x",)), lenient=lenient)
     assert_array_equal(batch.values[-3:, 0], [np.nan, np.nan, 1.5])

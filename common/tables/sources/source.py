@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from dkde.common.tables.column import Use
-from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.reading.column import Use
+from dkde.common.tables.reading.raw_rows import RawRows
 from dkde.common.tables.shard import Shard
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from dkde.common.cells import Content, family, read_cell
 from dkde.common.errors import DataError
-from dkde.common.tables.lines import LONGEST_ROW
-from dkde.common.tables.source import File
-from dkde.common.tables.splitting import BAD_QUOTES, NOT_UTF8, TOO_LONG, cells_of
+from dkde.common.tables.sources.source import File
+from dkde.common.tables.text.lines import LONGEST_ROW
+from dkde.common.tables.text.splitting import BAD_QUOTES, NOT_UTF8, TOO_LONG, cells_of
 
 Row = list[str]
 

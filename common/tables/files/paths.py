@@ -15,7 +15,7 @@ from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
 
 from dkde.common.errors import DataError
-from dkde.common.tables.formats import SUFFIXES
+from dkde.common.tables.files.formats import SUFFIXES
 
 _SIDE_FILE = re.compile(
     r"""

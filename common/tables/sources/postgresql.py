@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from dkde.common.errors import DataError, UnreachableError
 from dkde.common.extras import import_extra
-from dkde.common.tables.arrow import from_arrow
-from dkde.common.tables.column import Use
-from dkde.common.tables.parts import choose, is_query, quoted, subquery
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.source import Scan, Source, Table, Transaction
+from dkde.common.tables.reading.arrow import from_arrow
+from dkde.common.tables.reading.column import Use
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.sources.parts import choose, is_query, quoted, subquery
+from dkde.common.tables.sources.source import Scan, Source, Table, Transaction
 from dkde.common.watchdog import waiting
 
 if TYPE_CHECKING:

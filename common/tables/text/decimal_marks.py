@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from dkde.common.cells import decimal_marks
-from dkde.common.tables.layout import NO_DELIMITER
+from dkde.common.tables.text.layout import NO_DELIMITER
 
 # A number that has a point or a comma. Arrow uses this pattern too.
 PUNCTUATED = re.compile(r"^[^A-Za-z:]*([0-9][.,]|[.,][0-9])[-+0-9eE ]*$")

@@ -16,11 +16,11 @@ from types import NoneType
 import numpy as np
 
 from dkde.common.errors import DataError
-from dkde.common.tables.column import Column, Typed
-from dkde.common.tables.parts import choose, is_query, quoted, subquery
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.source import Scan, Source, Table, Transaction
-from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
+from dkde.common.tables.reading.column import Column, Typed
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.sources.mixed_cells import needs_text, spell_float, spelled_column
+from dkde.common.tables.sources.parts import choose, is_query, quoted, subquery
+from dkde.common.tables.sources.source import Scan, Source, Table, Transaction
 
 Cell = int | float | str | bytes | None
 

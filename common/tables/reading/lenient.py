@@ -16,12 +16,12 @@ from dkde.common.cells import Content, family, read_cell, read_value
 from dkde.common.columns import Kind, column_key
 from dkde.common.errors import OptionError
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables import censoring
-from dkde.common.tables.column import Text
-from dkde.common.tables.conditions import compare_names, is_about_text
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.reader import Reader
+from dkde.common.tables.reading import censoring
+from dkde.common.tables.reading.column import Text
+from dkde.common.tables.reading.conditions import compare_names, is_about_text
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.reading.reader import Reader
 from dkde.common.tables.shard import Batch
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import numpy as np
 from dkde.common.arrays import Flags, Integers
 from dkde.common.columns import find_column
 from dkde.common.errors import DataError
-from dkde.common.tables.column import Column
+from dkde.common.tables.reading.column import Column
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dkde.common.errors import DataError
-from dkde.common.tables.growing import whole_lines, whole_members, whole_parquet
-from dkde.common.tables.source import File, Table
+from dkde.common.tables.files.growing import whole_lines, whole_members, whole_parquet
+from dkde.common.tables.sources.source import File, Table
 
 
 @dataclass(frozen=True)
 class Format:
     """How to recognise a kind of file, and what reads it."""
 
-    # As module:name within this package. It is imported when needed, and called with a `File`.
+    # As module:name within `tables`. It is imported when needed, and called with a `File`.
     opener: str
     suffixes: tuple[str, ...] = ()
     magic: tuple[bytes, ...] = ()  # the first bytes, which count for more than the suffix
@@ -27,14 +27,19 @@ class Format:
 
 # Many programs export text as .xls. A real workbook is known by its first bytes.
 TEXT = Format(
-    "delimited:DelimitedTable", (".csv", ".tsv", ".tab", ".txt", ".xls"), whole_bytes=whole_lines
+    "text.delimited:DelimitedTable",
+    (".csv", ".tsv", ".tab", ".txt", ".xls"),
+    whole_bytes=whole_lines,
 )
-GZIP = Format("delimited:DelimitedTable", (".gz",), (b"\x1f\x8b",), whole_bytes=whole_members)
+GZIP = Format("text.delimited:DelimitedTable", (".gz",), (b"\x1f\x8b",), whole_bytes=whole_members)
 PARQUET = Format(
-    "parquet:ParquetTable", (".parquet", ".parq", ".pq"), (b"PAR1",), whole_bytes=whole_parquet
+    "sources.parquet:ParquetTable",
+    (".parquet", ".parq", ".pq"),
+    (b"PAR1",),
+    whole_bytes=whole_parquet,
 )
 SQLITE = Format(
-    "formats:_refuse_database",
+    "files.formats:_refuse_database",
     (".db", ".db3", ".sqlite", ".sqlite3"),
     (b"SQLite format 3\0",),
     has_parts=True,
@@ -45,15 +50,15 @@ FORMATS = (
     PARQUET,
     SQLITE,
     Format(
-        "excel:ExcelTable",
+        "sources.excel:ExcelTable",
         (".xlsx", ".xlsm", ".xlsb", ".ods"),
         (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"),
         has_parts=True,
     ),
-    Format("readstat:open_stata", (".dta",), (b"<stata_dta>",)),
-    Format("readstat:open_spss", (".sav", ".zsav"), (b"$FL2@(#)", b"$FL3@(#)")),
-    Format("readstat:open_sas", (".sas7bdat",)),
-    Format("readstat:open_sas_transport", (".xpt",), (b"HEADER RECORD*******LIB",)),
+    Format("sources.readstat:open_stata", (".dta",), (b"<stata_dta>",)),
+    Format("sources.readstat:open_spss", (".sav", ".zsav"), (b"$FL2@(#)", b"$FL3@(#)")),
+    Format("sources.readstat:open_sas", (".sas7bdat",)),
+    Format("sources.readstat:open_sas_transport", (".xpt",), (b"HEADER RECORD*******LIB",)),
 )
 SUFFIXES = {suffix: each for each in FORMATS for suffix in each.suffixes}
 _MAGIC_BYTES = 64
@@ -70,7 +75,7 @@ def open_table(file: File, kind: Format) -> Table:
     """Open a file in that format."""
     if file.part is not None and not kind.has_parts:
         raise DataError("a file holds only one table, so nothing can follow a #", str(file.path))
-    return pkgutil.resolve_name(f"{__package__}.{kind.opener}")(file)
+    return pkgutil.resolve_name(f"dkde.common.tables.{kind.opener}")(file)
 
 
 def _refuse_database(file: File) -> Table:

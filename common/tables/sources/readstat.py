@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from dkde.common.errors import DataError
 from dkde.common.extras import import_extra
-from dkde.common.tables import readstat_times
-from dkde.common.tables.arrow import from_arrow
-from dkde.common.tables.column import Column, Typed
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.source import File, Scan, Table
+from dkde.common.tables.reading.arrow import from_arrow
+from dkde.common.tables.reading.column import Column, Typed
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.sources import readstat_times
+from dkde.common.tables.sources.source import File, Scan, Table
 
 pyreadstat = import_extra("pyreadstat", "readstat", "reading a Stata, SPSS or SAS file")
 

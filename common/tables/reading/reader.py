@@ -17,11 +17,11 @@ from dkde.common.dates import DateOrder, needs_order, proven_order
 from dkde.common.errors import DataError
 from dkde.common.labels import spelt_as
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables import censoring
-from dkde.common.tables.column import Column, Named, Text, Typed, combinations, renamed
-from dkde.common.tables.conditions import compare_names, compare_values, is_tested_by_name
-from dkde.common.tables.conventions import Conventions
-from dkde.common.tables.raw_rows import RawRows
+from dkde.common.tables.reading import censoring
+from dkde.common.tables.reading.column import Column, Named, Text, Typed, combinations, renamed
+from dkde.common.tables.reading.conditions import compare_names, compare_values, is_tested_by_name
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.reading.raw_rows import RawRows
 from dkde.common.tables.shard import Batch, Censored, rows_counted
 
 # From so many distinct cells on, converting them in Arrow repays loading it.
@@ -166,7 +166,7 @@ class Reader:
             return column
         column = self._in_order(name, column)
         if len(column.cells) >= _MANY_CELLS:
-            from dkde.common.tables.plain import with_plain_cells_parsed
+            from dkde.common.tables.reading.plain import with_plain_cells_parsed
 
             column = with_plain_cells_parsed(column)
         return column.parsed if column.parsed and len(column.cells) == 1 else column

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from dkde.common.cells import read_cell
 from dkde.common.errors import DataError
-from dkde.common.tables.decimal_marks import PUNCTUATED, DecimalMarks
-from dkde.common.tables.layout import find_layout, is_value
-from dkde.common.tables.lines import Block, Joined, first_lines, read_blocks
-from dkde.common.tables.plain import text_column
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.source import File, Scan, Table
-from dkde.common.tables.splitting import Splitter, cells_of
-from dkde.common.tables.totals import are_totals
+from dkde.common.tables.reading.plain import text_column
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.sources.source import File, Scan, Table
+from dkde.common.tables.sources.totals import are_totals
+from dkde.common.tables.text.decimal_marks import PUNCTUATED, DecimalMarks
+from dkde.common.tables.text.layout import find_layout, is_value
+from dkde.common.tables.text.lines import Block, Joined, first_lines, read_blocks
+from dkde.common.tables.text.splitting import Splitter, cells_of
 from dkde.common.threads import parallel_map, slices
 
 _SAMPLE_LINES = 200

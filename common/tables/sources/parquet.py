@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dkde.common.errors import DataError
-from dkde.common.tables.arrow import from_arrow
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.source import File, Scan, Table
+from dkde.common.tables.reading.arrow import from_arrow
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.sources.source import File, Scan, Table
 from dkde.common.threads import parallel_map
 
 # Without a buffer, Arrow holds all of a row group's bytes in memory, however many.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dkde.common.arrays import Flags
 from dkde.common.errors import DataError
-from dkde.common.tables.column import Column, Text, Typed
+from dkde.common.tables.reading.column import Column, Text, Typed
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 

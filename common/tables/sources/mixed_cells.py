@@ -5,9 +5,9 @@ A column of such cells is read as text, so that no cell decides how another is r
 
 import pyarrow as pa
 
-from dkde.common.tables.column import Column
-from dkde.common.tables.plain import text_column
-from dkde.common.tables.source import Scan
+from dkde.common.tables.reading.column import Column
+from dkde.common.tables.reading.plain import text_column
+from dkde.common.tables.sources.source import Scan
 
 
 def needs_text(name: str, scan: Scan) -> bool:

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from dkde.common.errors import DataError
 from dkde.common.extras import import_extra
-from dkde.common.tables.arrow import from_arrow
-from dkde.common.tables.paths import Found
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.source import Scan, Table
+from dkde.common.tables.files.paths import Found
+from dkde.common.tables.reading.arrow import from_arrow
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.sources.source import Scan, Table
 
 # A fit goes on with its version though rows are deleted. After so long, they are served no more.
 FIT_SECONDS = 3600

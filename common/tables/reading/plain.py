@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkde.common.dates import needs_order
-from dkde.common.tables.arrow import from_arrow, text_from_arrow
-from dkde.common.tables.column import Text, Typed, Use
+from dkde.common.tables.reading.arrow import from_arrow, text_from_arrow
+from dkde.common.tables.reading.column import Text, Typed, Use
 
 # Exactly the finite numbers that Arrow converts.
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"

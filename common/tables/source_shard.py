@@ -14,17 +14,17 @@ from dkde.common.columns import column_key, find_column
 from dkde.common.errors import DataError
 from dkde.common.labels import commonest_spellings
 from dkde.common.protocol.selection import Condition, Selection
-from dkde.common.tables.column import Column, Text, Use
-from dkde.common.tables.conditions import compare_names
-from dkde.common.tables.conventions import Conventions
 from dkde.common.tables.joining import join_small
-from dkde.common.tables.lenient import Reading
 from dkde.common.tables.locations import open_source
-from dkde.common.tables.raw_rows import RawRows, position_of
 from dkde.common.tables.raw_shard import RawShard
-from dkde.common.tables.reader import Reader
+from dkde.common.tables.reading.column import Column, Text, Use
+from dkde.common.tables.reading.conditions import compare_names
+from dkde.common.tables.reading.conventions import Conventions
+from dkde.common.tables.reading.lenient import Reading
+from dkde.common.tables.reading.raw_rows import RawRows, position_of
+from dkde.common.tables.reading.reader import Reader
 from dkde.common.tables.shard import BATCH_VALUES, Batch
-from dkde.common.tables.source import Scan, Source, StoredShard, Table
+from dkde.common.tables.sources.source import Scan, Source, StoredShard, Table
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Alike:
 
 
 @dataclass(frozen=True)
-class FileShard(RawShard, StoredShard):
+class SourceShard(RawShard, StoredShard):
     """The rows of a source, or of the source at some places: paths, patterns or a URL.
 
     `conventions` give further missing values and the order of dates, and `rename` the name under
@@ -79,11 +79,11 @@ class FileShard(RawShard, StoredShard):
             return sum(len(rows.positions) for rows in self.raw_rows({}, lenient=False))
         return sum(table.count_rows(self.skip_empty) for table in self._tables())
 
-    def parts(self) -> list["FileShard"]:
+    def parts(self) -> list["SourceShard"]:
         """A shard for each file. Together, in order, they give this shard's rows."""
         return list(map(self.part, self.source.split()))
 
-    def part(self, source: Source) -> "FileShard":
+    def part(self, source: Source) -> "SourceShard":
         """The shard of one of the sources into which its own splits."""
         return replace(self, places=source, _part_of=self.source)
 

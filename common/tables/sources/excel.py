@@ -17,13 +17,13 @@ from dkde.common.arrays import Flags, Integers
 from dkde.common.durations import clock_text
 from dkde.common.errors import DataError
 from dkde.common.extras import import_extra
-from dkde.common.tables.arrow import from_arrow
-from dkde.common.tables.column import Column
-from dkde.common.tables.parts import choose
-from dkde.common.tables.raw_rows import RawRows
-from dkde.common.tables.source import File, Scan, Table
-from dkde.common.tables.spelling import needs_text, spell_float, spelled_column
-from dkde.common.tables.totals import are_totals
+from dkde.common.tables.reading.arrow import from_arrow
+from dkde.common.tables.reading.column import Column
+from dkde.common.tables.reading.raw_rows import RawRows
+from dkde.common.tables.sources.mixed_cells import needs_text, spell_float, spelled_column
+from dkde.common.tables.sources.parts import choose
+from dkde.common.tables.sources.source import File, Scan, Table
+from dkde.common.tables.sources.totals import are_totals
 
 fastexcel = import_extra("fastexcel", "excel", "reading an Excel workbook")
 

@@ -13,7 +13,7 @@ from dkde.common.columns import class_name
 from dkde.common.errors import DataError
 from dkde.common.labels import folded
 from dkde.common.protocol.selection import COMPARISONS, Condition
-from dkde.common.tables.column import Column, Text, Typed
+from dkde.common.tables.reading.column import Column, Text, Typed
 
 _ADVICE = {
     "timestamp": "; write times as YYYY-MM-DD HH:MM:SS",

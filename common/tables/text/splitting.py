@@ -18,8 +18,8 @@ import pyarrow.csv
 
 from dkde.common.cells import is_missing
 from dkde.common.errors import DataError
-from dkde.common.tables.lenient import leave_out
-from dkde.common.tables.lines import LONGEST_ROW, Block
+from dkde.common.tables.reading.lenient import leave_out
+from dkde.common.tables.text.lines import LONGEST_ROW, Block
 
 _LONG_LINE = re.compile(rb"[^\r\n]{%d,}" % (LONGEST_ROW + 1))
 # Stands for a line that is too long. It is bad too, as its quotation mark is not closed.

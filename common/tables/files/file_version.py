@@ -12,10 +12,10 @@ from urllib.parse import unquote
 
 from dkde.common.columns import column_key
 from dkde.common.errors import DataError
-from dkde.common.tables.formats import GZIP, TEXT, Format, format_of, open_table
-from dkde.common.tables.growing import Writers
-from dkde.common.tables.paths import Found, readable
-from dkde.common.tables.source import File, Table
+from dkde.common.tables.files.formats import GZIP, TEXT, Format, format_of, open_table
+from dkde.common.tables.files.growing import Writers
+from dkde.common.tables.files.paths import Found, readable
+from dkde.common.tables.sources.source import File, Table
 
 log = logging.getLogger(__name__)
 

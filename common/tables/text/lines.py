@@ -14,7 +14,7 @@ import numpy as np
 
 from dkde.common.arrays import Flags, Integers
 from dkde.common.errors import DataError
-from dkde.common.tables.source import File
+from dkde.common.tables.sources.source import File
 
 # In bytes. A longer row is damage, and holding it could exhaust the memory.
 LONGEST_ROW = 2**21

@@ -9,10 +9,10 @@ from stat import S_ISDIR
 from typing import Protocol
 
 from dkde.common.errors import DataError
-from dkde.common.tables.file_version import FileVersion
-from dkde.common.tables.growing import Writers
-from dkde.common.tables.paths import Found, find_tables, readable
-from dkde.common.tables.source import Source, Table
+from dkde.common.tables.files.file_version import FileVersion
+from dkde.common.tables.files.growing import Writers
+from dkde.common.tables.files.paths import Found, find_tables, readable
+from dkde.common.tables.sources.source import Source, Table
 
 
 class _Version(Protocol):
@@ -43,7 +43,7 @@ class Files(Source):
         with readable():
             for key, found in self._list().items():
                 if S_ISDIR(found.status.st_mode):
-                    from dkde.common.tables.delta import DeltaVersion
+                    from dkde.common.tables.files.delta import DeltaVersion
 
                     versions.append(DeltaVersion.now(found))
                     continue
@@ -76,7 +76,7 @@ class Files(Source):
 
     def _restore(self, key: str, found: Found, mark: tuple[int, ...]) -> _Version | None:
         if S_ISDIR(found.status.st_mode):
-            from dkde.common.tables.delta import DeltaVersion
+            from dkde.common.tables.files.delta import DeltaVersion
 
             return DeltaVersion.restored(found, mark)
         return FileVersion.restored(found, self._latest.get(key), mark)

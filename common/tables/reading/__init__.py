@@ -1,0 +1,1 @@
+"""From raw columns to batches, by rules that do not depend on where the rows are kept."""

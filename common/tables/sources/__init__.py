@@ -1,0 +1,1 @@
+"""The interface of tables and sources, and each database and binary format behind it."""
