@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from dkde.common import limits
+from dkde.common import limits, memory
 from dkde.common.arrays import Floats
 from dkde.common.errors import LimitError, expect
 from dkde.common.methods.budget import BudgetShares, divide
+from dkde.common.methods.entropy_coding import words_for
 from dkde.common.methods.lattice_blocks import (
     Block,
     check_blocks,
@@ -61,6 +62,7 @@ class Rounding(Method):
     def check(self, summary: Summary, dimensions: int) -> None:
         blocks = expect_kind(summary, Blocks)
         expect(blocks.parts or 1 < blocks.shortfall < np.inf, "it holds no cells")
+        self._require_memory(blocks)
         check_blocks(blocks.parts, self.mesh)
 
     def weighted_points(self, summary: Summary, given: PlanInput) -> WeightedPoints:
@@ -70,12 +72,18 @@ class Rounding(Method):
         """The cells' middles and weights."""
         if blocks.shortfall:
             raise tolerance_not_held(f"a site needs {blocks.shortfall:.3g} times its share")
-        require_room_for_cells(sum(part.cells for part in blocks.parts), len(self.mesh.step))
+        self._require_memory(blocks)
         return self._points(blocks, precision)
 
     def smoothing(self, blocks: Blocks) -> Floats:
         """The bandwidth with which the cells are summed."""
         return np.array(self.mesh.bandwidth)
+
+    def _require_memory(self, blocks: Blocks) -> None:
+        """Raise `LimitError` unless there is room for a key and a weight for each cell."""
+        cells = sum(part.cells for part in blocks.parts)
+        require_room_for_cells(cells, len(self.mesh.step))
+        memory.require(8 * cells * (words_for(self.mesh.depth) + 1), "hold the rounded rows")
 
     @abstractmethod
     def _points(self, blocks: Blocks, precision: float) -> WeightedPoints: ...
