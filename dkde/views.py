@@ -256,16 +256,18 @@ class View:
         """The heights whose contours enclose these shares of the mass off the spikes."""
         rest = self._rest
 
-        def slopes(places: Floats) -> Floats:
+        def log_slopes(places: Floats) -> Floats:
             stretches = map(Span.log_stretch, self.spans, from_scales(places, rest.axes).T)
-            return np.exp(np.nan_to_num(rest.log_slopes(places) + sum(stretches), nan=-np.inf))
+            return np.nan_to_num(rest.log_slopes(places) + sum(stretches), nan=-np.inf)
 
         scaled = any(
             span.scale or axis.scale for span, axis in zip(self.spans, rest.axes, strict=True)
         )
         with np.errstate(all="ignore"):
-            found = levels.level(rest.on_scales, np.array(shares), slopes if scaled else None)
-        return self._share * found
+            logs = levels.log_level(
+                rest.on_scales, np.array(shares), log_slopes if scaled else None
+            )
+            return self._share * np.exp(logs)
 
 
 def window(models: Sequence[Drawable], given: Ranges | None, tail: float = _TAIL) -> Window:

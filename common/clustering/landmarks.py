@@ -13,6 +13,8 @@ from dkde.common.density.on_axes import OnAxes
 from dkde.common.threads import parallel_map, slices
 
 NEIGHBOURS = 16
+# The share by which an estimated height may err. It is small beside a valley that counts.
+HEIGHT_ERROR = 0.04
 # Draws that are enough to compare two frames.
 _TRIAL = 1024
 # Squared distances stay finite within this many bandwidths.
@@ -74,7 +76,7 @@ class Landmarks:
     def of(cls, density: Density, bandwidth: Floats, count: int = _TRIAL) -> Self:
         """Draw `count` points, and choose the frame that suits them."""
         draws = density.sample(count, np.random.default_rng(0))
-        heights = density.logpdf(draws)
+        heights = density.estimated(HEIGHT_ERROR).logpdf(draws)
         draws, heights = draws[heights > -np.inf], heights[heights > -np.inf]
         trial = slice(None, None, max(1, count // _TRIAL))
         if isinstance(density, OnAxes) and any(axis.period for axis in density.axes):

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.clustering.label_grid import EDGES, UNSURE, LabelGrid
-from dkde.common.clustering.landmarks import NEIGHBOURS, Frame, Landmarks, nearest
+from dkde.common.clustering.landmarks import HEIGHT_ERROR, NEIGHBOURS, Frame, Landmarks, nearest
 from dkde.common.clustering.merge_modes import least_mass, merge_modes
 from dkde.common.density.density import Density
 from dkde.common.threads import parallel_map, slices
@@ -27,6 +27,8 @@ _LANDMARKS = 8192
 _FEWEST = 8
 # A point need only climb clear of a border, whereas a peak is shown to the user.
 _STEPS_FROM_A_BORDER, STEPS_TO_A_PEAK = 6, 40
+# The share by which an estimated height may err near a peak.
+_PEAK_ERROR = 1e-3
 # Points in one thread's task.
 _LOOKED_UP, _SEARCHED = 2**16, 2**13
 
@@ -47,7 +49,7 @@ def find_modes(density: Density, bandwidth: Floats, rows: int) -> "Modes":
 
     kept = summits >= 0
     tops, clusters = np.unique(summits[kept], return_inverse=True)
-    peaks, levels = climb(density.logpdf, landmarks.frame, landmarks.places[tops], STEPS_TO_A_PEAK)
+    peaks, levels = climb_to_peaks(density, landmarks.frame, landmarks.places[tops])
     # Rounding errors, which differ between machines, must not decide the order of equal peaks.
     order = np.argsort(-levels.round(9), kind="stable")
     on_border = (summits[neighbours] != summits[:, None]).any(axis=1)
@@ -56,6 +58,7 @@ def find_modes(density: Density, bandwidth: Floats, rows: int) -> "Modes":
         landmarks.frame,
         peaks=peaks[order],
         tree=landmarks.frame.tree(landmarks.places[kept]),
+        heights=heights[kept],
         labels=np.argsort(order)[clusters],
         reaches=np.where(on_border, distances[:, -1], 0)[kept],
     )
@@ -69,6 +72,7 @@ class Modes:
     frame: Frame
     peaks: Floats
     tree: KDTree  # of the landmarks, in the frame
+    heights: Floats  # of the landmarks, as log densities
     labels: Integers  # of the landmarks
     reaches: Floats  # a point climbs if it is within the reach of its nearest landmark
 
@@ -108,7 +112,11 @@ class Modes:
         """The log density. `pdf` is faster in few dimensions, but may underflow in many."""
         if self.density.dimensions in EDGES:
             return np.log(self.density.pdf(points))
-        return self.density.logpdf(points)
+        return self._estimated.logpdf(points)
+
+    @cached_property
+    def _estimated(self) -> Density:
+        return self.density.estimated(HEIGHT_ERROR)
 
 
 def _chance_height(frame: Frame, rows: int) -> float:
@@ -119,6 +127,25 @@ def _chance_height(frame: Frame, rows: int) -> float:
 def _in_blocks(label: Callable[[Floats], Integers], points: Floats, size: int) -> Integers:
     blocks = (points[part] for part in slices(len(points), size))
     return np.concatenate(list(parallel_map(label, blocks)))
+
+
+def climb_to_peaks(
+    density: Density,
+    frame: Frame,
+    places: Floats,
+    log_slopes: Callable[[Floats], Floats] | None = None,
+    steps: int = STEPS_TO_A_PEAK,
+) -> tuple[Floats, Floats]:
+    """The peaks above these places and their log densities, to which any `log_slopes` are added."""
+
+    def heights(of: Density) -> Callable[[Floats], Floats]:
+        return (lambda x: of.logpdf(x) + log_slopes(x)) if log_slopes else of.logpdf
+
+    rough = density.estimated(HEIGHT_ERROR)
+    if rough is density:
+        return climb(heights(density), frame, places, steps)
+    points, _ = climb(heights(rough), frame, places, steps // 4)
+    return climb(heights(density.estimated(_PEAK_ERROR)), frame, frame.apply(points), steps // 5)
 
 
 def climb(

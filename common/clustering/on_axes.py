@@ -14,7 +14,7 @@ from dkde.common.arrays import Floats, Integers
 from dkde.common.axes import Axis
 from dkde.common.clustering.kittler import kittler_labels
 from dkde.common.clustering.merge_modes import least_mass
-from dkde.common.clustering.modes import STEPS_TO_A_PEAK, Modes, climb, find_modes
+from dkde.common.clustering.modes import STEPS_TO_A_PEAK, Modes, climb_to_peaks, find_modes
 from dkde.common.density.on_axes import Group, OnAxes, from_scales, to_scales
 from dkde.common.recorded import RecordedValues
 from dkde.common.scales import Logit
@@ -131,16 +131,17 @@ def _own_peaks(axes: Sequence[Axis], modes: Modes) -> tuple[Floats, Integers]:
     """
     count = len(modes.peaks)
 
-    def heights(places: Floats) -> Floats:
-        _, log_slopes = to_scales(from_scales(places, axes), axes)
-        return modes.density.logpdf(places) + log_slopes
+    def log_slopes(places: Floats) -> Floats:
+        return to_scales(from_scales(places, axes), axes)[1]
 
     # Each cluster climbs from its mode, and from its highest landmark.
     landmarks = modes.tree.data
-    highest = np.argsort(-heights(modes.frame.undo(landmarks)), kind="stable")
+    highest = np.argsort(-modes.heights - log_slopes(modes.frame.undo(landmarks)), kind="stable")
     highest = highest[np.unique(modes.labels[highest], return_index=True)[1]]
     starts = np.vstack([modes.frame.apply(modes.peaks), landmarks[highest]])
-    ends, levels = climb(heights, modes.frame, starts, 2 * STEPS_TO_A_PEAK)
+    ends, levels = climb_to_peaks(
+        modes.density, modes.frame, starts, log_slopes, 2 * STEPS_TO_A_PEAK
+    )
     reached = modes.label(modes.frame.undo(modes.frame.apply(ends)))
     summits = {int(reached[end]): end for end in np.argsort(levels, kind="stable")}
     kept = sorted(summits)

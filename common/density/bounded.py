@@ -3,6 +3,7 @@
 The density at x is the sum of the inner density over the images of x in the walls.
 """
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -85,6 +86,13 @@ class Bounded(Density):
         else:
             logs = self._walls.folded_logpdf(self.inner.logpdf, points)
         return np.where(self._walls.hold(points), logs, -np.inf)
+
+    def estimated(self, error: float) -> Density:
+        if self._axis_by_axis or (inner := self.inner.estimated(error)) is self.inner:
+            return self
+        estimated = copy.copy(self)
+        estimated.inner = inner
+        return estimated
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         pieces = []

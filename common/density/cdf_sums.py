@@ -7,14 +7,15 @@ import numpy as np
 from dkde.common.arrays import Floats
 from dkde.common.compiled import REORDER, compiled
 from dkde.common.density.kernels import GAUSSIAN_REACH
+from dkde.common.density.single import Polynomial, Single, kernel_cdf
 
 # The sources' coordinates as (d, blocks, size), their weights, and each block's total and corners.
 Leaves = tuple[Floats, Floats, Floats, Floats, Floats]
 
-# Lines between so many nodes follow a kernel's distribution function to 1e-6.
-NODES = 2049
-# The precision that such a table can serve.
+# The precision that `rough_sums` can serve.
 ROUGH_PRECISION = 1e-5
+# Smaller products count as zero, since some processors are very slow below the least normal float.
+_TINY = Single(1e-30)
 # In reaches, where a Gaussian's cdf underflows.
 _WHOLE_TAIL = 4.6
 
@@ -56,11 +57,13 @@ def exact_sums(leaves: Leaves, scale: Floats, cdf: Floats, points: Floats, out: 
 
 
 @compiled(fastmath=REORDER)
-def rough_sums(leaves: Leaves, scale: Floats, cdf: Floats, points: Floats, out: Floats) -> None:
-    """The same in loops that vectorise, where `cdf` is a table of `NODES` values from −1 to 1."""
+def rough_sums(
+    leaves: Leaves, scale: Floats, tail: Polynomial, power: int | None, points: Floats, out: Floats
+) -> None:
+    """The same in loops that vectorise, with each factor from `single.kernel_cdf`."""
     columns, weights, totals, low, high = leaves
     dimensions, blocks, size = columns.shape
-    terms, middle = np.empty(size), (NODES - 1) / 2
+    terms, gaps = np.empty(size, Single), np.empty(size, Single)
     for b in range(blocks):
         for q in range(len(points)):
             outside = False
@@ -70,19 +73,19 @@ def rough_sums(leaves: Leaves, scale: Floats, cdf: Floats, points: Floats, out: 
                 continue
             opened = False
             for a in range(dimensions):
-                x, s = points[q, a], scale[a] * middle
-                if (x - high[a, b]) * s >= middle:
+                x, s = points[q, a], scale[a]
+                if (x - high[a, b]) * s >= 1:
                     continue
+                for i in range(0 if opened else size):
+                    terms[i] = 1
+                # Apart from the doubles, the last loop takes twice as many values at a time.
                 for i in range(size):
-                    place = (x - columns[a, b, i]) * s + middle
-                    place = place if place > 0 else 0.0
-                    place = place if place < NODES - 1.001 else NODES - 1.001
-                    node = np.uint64(np.int64(place))
-                    below, above = cdf[node], cdf[node + np.uint64(1)]
-                    share = below + (place - np.floor(place)) * (above - below)
-                    terms[i] = share * (terms[i] if opened else weights[b, i])
+                    gaps[i] = (x - columns[a, b, i]) * s
+                for i in range(size):
+                    term = terms[i] * kernel_cdf(gaps[i], tail, power)
+                    terms[i] = term if term > _TINY else Single(0)
                 opened = True
             total = 0.0
             for i in range(size if opened else 0):
-                total += terms[i]
+                total += weights[b, i] * terms[i]
             out[q] += total if opened else totals[b]

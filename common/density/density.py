@@ -56,6 +56,15 @@ class Density(ABC):
     def logpdf(self, points: Floats) -> Floats:
         """Its logarithm, which stays accurate far from the data."""
 
+    def estimated(self, error: float) -> "Density":
+        """A stand-in whose `pdf` and `logpdf` are quicker, or else this density itself.
+
+        Their standard error is about the share `error` of the density, and they have no bias.
+        It is meant for points such as draws, and may give zero far from every kernel.
+        With an infinite `error` it gives a mere guess, which errs on the high side.
+        """
+        return self
+
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         """The density at every combination of the axes' values."""
         shape = [len(axis) for axis in axes]

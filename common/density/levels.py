@@ -11,6 +11,9 @@ from dkde.common.density.density import Density, Flags
 _GRID_NODES = {1: 8192, 2: 512}
 # Grids of two resolutions must agree on every share of the mass to within this.
 _AGREEMENT = 2e-3
+# Errors in the draws' heights move a level's share by less than a tenth of their square.
+_HEIGHT_ERROR = 0.07
+_LARGEST_LOG = 700.0
 
 
 def quantile(density: Density, p: Floats) -> Floats:
@@ -54,31 +57,40 @@ def _ranks(bits: Integers) -> Integers:
     return bits ^ ((bits >> 63) & (2**63 - 1))
 
 
-def level(
-    density: Density, shares: Floats, slopes: Callable[[Floats], Floats] | None = None
+@np.errstate(divide="ignore", invalid="ignore")
+def log_level(
+    density: Density, shares: Floats, log_slopes: Callable[[Floats], Floats] | None = None
 ) -> Floats:
-    """The densities above which these shares of the mass lie. The same every time.
+    """The log densities above which these shares of the mass lie. The same every time.
 
     The share enclosed is right to about 1e-3 where a grid resolves the density, which takes one
     or two axes. Otherwise it comes from fixed draws, with a standard error of at most 0.002, or
-    0.004 above three axes. Any `slopes` are a function that multiplies the heights.
+    0.004 above three axes. Any `log_slopes` are a function that is added to the log density.
     """
     if density.dimensions in _GRID_NODES:
         count, (low, high) = _GRID_NODES[density.dimensions], density.extent()
         axes = low[:, None] + np.outer(high - low, (np.arange(count) + 0.5) / count)
         values, cell = density.on_grid(list(axes)), float(np.prod((high - low) / count))
         tops = None
-        if slopes:
+        if log_slopes:
             nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
-            tops = values * slopes(nodes).reshape(values.shape)
+            slopes = np.exp(np.minimum(log_slopes(nodes), _LARGEST_LOG))
+            tops = values * slopes.reshape(values.shape)
         heights, masses = _enclosed(values, tops, cell, 1)
         coarse = _enclosed(values, tops, cell, 2)
         disagreement = np.abs(np.interp(-coarse[0], -heights, masses) - coarse[1]).max()
         if max(disagreement, abs(masses[-1] - 1)) < _AGREEMENT:
-            return np.interp(np.multiply(shares, masses[-1]), masses, heights)
-    draws = density.sample(2**16 if density.dimensions <= 3 else 2**14, np.random.default_rng(0))
-    heights = density.pdf(draws) * slopes(draws) if slopes else density.pdf(draws)
-    return np.quantile(heights, np.subtract(1, shares))
+            return np.log(np.interp(np.multiply(shares, masses[-1]), masses, heights))
+    if density.dimensions <= 3:
+        # A table of `pdf` is quicker than one of `logpdf`.
+        draws = density.sample(2**16, np.random.default_rng(0))
+        logs = np.log(density.pdf(draws))
+    else:
+        draws = density.sample(2**14, np.random.default_rng(0))
+        logs = density.estimated(_HEIGHT_ERROR).logpdf(draws)
+    if log_slopes:
+        logs += log_slopes(draws)
+    return np.quantile(logs, np.subtract(1, shares), method="nearest")
 
 
 def _enclosed(values: Floats, tops: Floats | None, cell: float, step: int) -> tuple[Floats, Floats]:

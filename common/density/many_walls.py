@@ -7,6 +7,7 @@ axes are not correlated with those on which it does.
 
 import math
 from collections.abc import Collection, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -33,6 +34,9 @@ class FoldedInTurn(Bounded):
     ) -> None:
         super().__init__(inner, low, high, circles)
         self._whitening, self._kernels = inner.whitening, inner.inner.positive()
+
+    def estimated(self, error: float) -> Self:
+        return self
 
     def pdf(self, points: Floats) -> Floats:
         return np.exp(self.logpdf(points))

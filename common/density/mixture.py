@@ -1,8 +1,11 @@
 """A weighted average of densities."""
 
 import itertools
+import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 
@@ -12,6 +15,8 @@ from dkde.common.errors import DataError
 
 # A term whose logarithm is this far below another's is lost in rounding.
 _NEGLIGIBLE = 40.0
+# A guess stands if it adds less to an estimate than this share of the error that is allowed.
+_GUESSED = 0.05
 
 
 class Mixture(Density):
@@ -48,6 +53,10 @@ class Mixture(Density):
             logs = log_add(logs, part.logpdf(points) + np.log(share))
         return logs
 
+    def estimated(self, error: float) -> Density:
+        estimated = _Estimated(self, error)
+        return self if all(map(operator.is_, estimated.parts, self.parts)) else estimated
+
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         return self._average(lambda part: part.on_grid(axes))
 
@@ -77,6 +86,28 @@ class Mixture(Density):
         for part, share in zip(self.parts[1:], self.shares[1:], strict=True):
             total += share * query(part)
         return total
+
+
+class _Estimated(Mixture):
+    """Parts that are estimated where they matter, and only guessed elsewhere."""
+
+    def __init__(self, exact: Mixture, error: float) -> None:
+        super().__init__([part.estimated(error) for part in exact.parts], exact.shares)
+        self._guesses, self._error = [part.estimated(math.inf) for part in exact.parts], error
+
+    def pdf(self, points: Floats) -> Floats:
+        return np.exp(self.logpdf(points))
+
+    def logpdf(self, points: Floats) -> Floats:
+        if len(self.parts) == 1:
+            return self.parts[0].logpdf(points)
+        log_shares = np.log(self.shares)
+        logs = np.array([guess.logpdf(points) for guess in self._guesses]) + log_shares[:, None]
+        least = logs.max(axis=0) + math.log(_GUESSED * self._error)
+        for number, (part, guess) in enumerate(zip(self.parts, self._guesses, strict=True)):
+            if part is not guess and len(own := np.flatnonzero(logs[number] > least)):
+                logs[number, own] = part.logpdf(points[own]) + log_shares[number]
+        return reduce(log_add, logs)
 
 
 def given_any(mixture: Mixture, values: Mapping[int, Floats]) -> Mixture:

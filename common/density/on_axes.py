@@ -1,5 +1,6 @@
 """A density on the axes' scales, as a density of the columns in their own units."""
 
+import copy
 import math
 import sys
 from collections import defaultdict
@@ -135,6 +136,13 @@ class OnAxes(Density):
     def logpdf(self, points: Floats) -> Floats:
         return logpdf_on_axes(self.on_scales.logpdf, points, self.axes)
 
+    def estimated(self, error: float) -> Density:
+        if (on_scales := self.on_scales.estimated(error)) is self.on_scales:
+            return self
+        estimated = copy.copy(self)
+        vars(estimated)["on_scales"] = on_scales
+        return estimated
+
     @np.errstate(over="ignore")
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         places, log_slopes = zip(*map(_to_scale, axes, self.axes), strict=True)
@@ -172,11 +180,10 @@ class OnAxes(Density):
         # Where the scale ends, the least float inside stands for the end itself.
         return recorded.at_steps(np.where(values == np.nextafter(low, high), low, values))
 
-    def level(self, shares: Floats) -> Floats:
-        """The densities above which these shares of the mass lie."""
-        if all(axis.scale is None for axis in self.axes):
-            return levels.level(self.on_scales, shares)
-        return levels.level(self.on_scales, shares, lambda z: _exp(self.log_slopes(z)))
+    def log_level(self, shares: Floats) -> Floats:
+        """The log densities above which these shares of the mass lie."""
+        is_scaled = any(axis.scale is not None for axis in self.axes)
+        return levels.log_level(self.on_scales, shares, self.log_slopes if is_scaled else None)
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         counts = rng.multinomial(count, [group.share for group in self.groups])

@@ -9,6 +9,7 @@ import numpy as np
 
 from dkde.common.arrays import AnyFloats, Floats
 from dkde.common.compiled import REORDER, compiled
+from dkde.common.density import single
 from dkde.common.density.cdf_sums import Leaves
 
 TILE = 32  # queries that visit a block while it is in the cache
@@ -21,7 +22,6 @@ def _exp2_polynomial(degree: int) -> AnyFloats:
 
 
 _DOUBLE_POWERS = tuple(_exp2_polynomial(8))
-_SINGLE_POWERS = tuple(_exp2_polynomial(4).astype(np.float32))
 
 
 @compiled(fastmath={"contract"})
@@ -36,26 +36,14 @@ def _exp2(x: float) -> float:
     return value * np.int64(bits << 52).view(np.float64)
 
 
-@compiled(fastmath={"contract"})
-def _single_exp2(x: np.float32) -> np.float32:
-    """The same in single precision, to 4e-6. It goes no higher than 2¹⁰⁰."""
-    x = x if x > np.float32(-100) else np.float32(-100)
-    x = x if x < np.float32(100) else np.float32(100)
-    whole, value = np.rint(x), _SINGLE_POWERS[0]
-    for coefficient in _SINGLE_POWERS[1:]:
-        value = value * (x - whole) + coefficient
-    bits = np.float32(whole + np.float32(2**23 + 127)).view(np.int32)
-    return value * np.int32(bits << 23).view(np.float32)
-
-
 @compiled(fastmath=REORDER)
 def _line_sum(costs: AnyFloats, line: int, unit: float) -> float:
     """The terms of one line of costs, as a multiple of a term that costs `unit`."""
     if isinstance(unit, np.float32):
-        single = np.float32(0)
+        terms = np.float32(0)
         for i in range(costs.shape[1]):
-            single += _single_exp2(unit - costs[line, i])
-        return np.float64(single)
+            terms += single.exp2(unit - costs[line, i])
+        return np.float64(terms)
     total = 0.0
     for i in range(costs.shape[1]):
         exponent = unit - costs[line, i]

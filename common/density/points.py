@@ -6,17 +6,24 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from dkde.common import memory
 from dkde.common.arrays import Floats
 from dkde.common.density.chooser import Chooser, tabulates_grid
 from dkde.common.density.density import NO_MASS, Density, Footprint
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.mixture import log_add
+from dkde.common.density.sampled_sums import SPAN, SampledSums
 from dkde.common.density.sampling import Sampler
 from dkde.common.density.sources import AxisKernel, Sources
 from dkde.common.density.sparing import InPlace, SlicedSums, SparingSums
+from dkde.common.density.splines import filled
 from dkde.common.density.sums import DirectSums
 from dkde.common.density.tables import TableLookup, Tabulator
 from dkde.common.errors import DataError
+from dkde.common.limits import NARROW
+
+# So many sources are summed about as quickly as a sample of them is planned and summed.
+_FEW_SOURCES = 2**14
 
 
 class PointDensity(Density):
@@ -60,6 +67,9 @@ class PointDensity(Density):
 
     def logpdf(self, points: Floats) -> Floats:
         return self._evaluator.logpdf(points)
+
+    def estimated(self, error: float) -> Density:
+        return self if self._sampled_sums is None else _Estimated(self, self._sampled_sums, error)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         tabulator = self._tabulator()
@@ -159,6 +169,20 @@ class PointDensity(Density):
         sums = SparingSums(self.sources, self.sums, self._in_place())
         return Chooser(sums, self.tables, len(self.sources.weights))
 
+    @cached_property
+    def _sampled_sums(self) -> SampledSums | None:
+        """None if they would be no quicker than a table or a direct sum, or cannot be had."""
+        sources, is_rough = self.sources, self.precision > 0 and self.kernel.is_gaussian
+        if not (is_rough and 3 < self.dimensions <= NARROW and len(sources.weights) > _FEW_SOURCES):
+            return None
+        low, high = sources.box
+        if self.positive() is not self or (high - low > SPAN * self.bandwidth).any():
+            return None
+        with memory.spare(len(sources.weights) * (12 * self.dimensions + 40)) as has_room:
+            return (
+                SampledSums(sources.columns, sources.weights, self.bandwidth) if has_room else None
+            )
+
     def _in_place(self) -> InPlace:
         return SlicedSums(self.sources, self.kernel, self.bandwidth, self.precision)
 
@@ -169,6 +193,20 @@ class PointDensity(Density):
     def _sampler(self) -> Sampler:
         density = self.positive()
         return Sampler(density.sources, density.kernel, density.bandwidth)
+
+
+class _Estimated(PointDensity):
+    """`exact`, with its kernels sampled wherever that is quicker than summing them."""
+
+    def __init__(self, exact: PointDensity, sums: SampledSums, error: float) -> None:
+        self._set_up(exact.sources, exact.kernel, exact.bandwidth, exact.precision)
+        self._exact, self._sums, self._error = exact, sums, error
+
+    def pdf(self, points: Floats) -> Floats:
+        return np.exp(self.logpdf(points))
+
+    def logpdf(self, points: Floats) -> Floats:
+        return filled(self._sums.log_sums(points, self._error), points, self._exact.logpdf)
 
 
 def _as_shares(weights: Floats) -> Floats:

@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from dkde.common.arrays import Floats, Integers
-from dkde.common.density import cdf_sums
+from dkde.common.density import cdf_sums, single
 from dkde.common.density.cdf_sums import Leaves
 from dkde.common.density.density import Flags, frozen
+from dkde.common.density.kd_order import kd_slots, neighbours_together
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.matrix_sums import MatrixSums
 from dkde.common.density.pdf_sums import TILE, compact_sums, gaussian_sums
@@ -31,7 +32,6 @@ _LOG_PRECISION = 3.5e-3
 
 _LANES = 32  # what one turn of a vectorised loop takes
 _TASK_PAIRS = 2**23  # a few milliseconds, which are worth a thread
-_ROUGH_REACH = 5.0  # a Gaussian has 3e-7 of its mass beyond
 
 
 def log_kernel_sums(
@@ -128,17 +128,15 @@ class KdLeaves:
         count = len(weights)
         depth = max(0, math.ceil(math.log2(count / min(64 + count**0.5, 512 if sort else 1024))))
         size = _LANES * math.ceil(count / 2**depth / _LANES)
-        # Weightless copies fill the blocks.
-        slots = np.arange(size * (2**depth if sort else math.ceil(count / size)))
-        if sort:
-            slots = _neighbours_together(_cycled(columns, len(slots)), self._bandwidth, depth)
-        self._columns = _aligned((len(columns), len(slots) // size, size))
+        blocks = 2**depth if sort else math.ceil(count / size)
+        slots = kd_slots(columns, self._bandwidth, depth, size) if sort else None
+        self._columns = _aligned((len(columns), blocks, size))
         for source, target in zip(columns, self._columns, strict=True):
-            np.asarray(source, np.float64).take(slots, mode="wrap", out=target.reshape(-1))
+            _place(source, source, slots, target)
         boxes = self._columns.min(axis=2), self._columns.max(axis=2)
         self._unit = float(weights.max())
-        padded = np.concatenate([weights / self._unit, np.zeros(len(slots) - count)])
-        weights = padded[slots].reshape(-1, size)
+        # The copies that fill the blocks have no weight.
+        weights = _place(weights / self._unit, np.zeros(1), slots, np.empty((blocks, size)))
         totals = weights.sum(axis=1)
         self._leaves: Leaves = (self._columns, weights, totals, *boxes)
         with np.errstate(divide="ignore"):
@@ -167,14 +165,18 @@ class KdLeaves:
     def cdf(self, points: Floats, precision: float = 0.0) -> Floats:
         """Σ w Π ∫K up to each point. One axis is always exact, for its extreme quantiles."""
         kernel = self._kernel
-        add, shape, reach = cdf_sums.exact_sums, kernel.cdf_polynomial, kernel.reach
-        if precision > cdf_sums.ROUGH_PRECISION and len(self._bandwidth) > 1:
-            add, reach = cdf_sums.rough_sums, min(reach, _ROUGH_REACH)
-            shape = kernel.cdf(np.linspace(-reach, reach, cdf_sums.NODES))
+        is_rough = precision > cdf_sums.ROUGH_PRECISION and len(self._bandwidth) > 1
+        reach, tail = kernel.reach, tuple(kernel.cdf_polynomial.astype(np.float32))
+        if is_rough and kernel.is_gaussian:
+            reach, tail = single.NORMAL_REACH, single.NORMAL_TAIL
+        scale = 1 / (reach * self._bandwidth)
 
         def sums(points: Floats) -> Floats:
             out = np.zeros(len(points))
-            add(self._leaves, 1 / (reach * self._bandwidth), shape, points, out)
+            if is_rough:
+                cdf_sums.rough_sums(self._leaves, scale, tail, kernel.power, points, out)
+            else:
+                cdf_sums.exact_sums(self._leaves, scale, kernel.cdf_polynomial, points, out)
             return out
 
         return self._in_tasks(sums, points) * self._unit
@@ -186,10 +188,7 @@ class KdLeaves:
         order = np.arange(len(points))
         if self._columns.size > 2**18:
             # The sources outgrow the cache, so the queries of a tile should want the same blocks.
-            depth = int(math.log2(len(points) / TILE)) + 1
-            columns = _cycled(points.T, math.ceil(len(points) / 2**depth) * 2**depth)
-            order = _neighbours_together(columns, self._bandwidth, depth)
-            order = order[order < len(points)]
+            order = neighbours_together(points, self._bandwidth, TILE)
         tasks = (frozen(points[order[part]]) for part in slices(len(points), size))
         out = np.empty(len(points))
         out[order] = np.concatenate(list(parallel_map(function, tasks)))
@@ -202,21 +201,9 @@ def _aligned(shape: tuple[int, ...]) -> Floats:
     return room[-room.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
-def _cycled(columns: Floats, count: int) -> Floats:
-    return np.stack([np.resize(column, count) for column in columns])
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _neighbours_together(columns: Floats, bandwidth: Floats, depth: int) -> Integers:
-    """The order of a k-d tree's leaves, when each part is halved `depth` times where widest."""
-    count = columns.shape[1]
-    flat, order = columns.ravel(), np.arange(count)
-    for level in range(depth):
-        parts = order.reshape(2**level, -1)
-        size = parts.shape[1]
-        probes = columns[:, parts[:, :: max(1, size // 32)]]
-        widest = np.argmax(probes.std(axis=2) / bandwidth[:, None], axis=0)
-        halves = np.argpartition(flat.take(parts + count * widest[:, None]), size // 2, axis=1)
-        halves += np.arange(0, count, size)[:, None]
-        order = order.take(halves.ravel())
-    return order
+def _place(values: Floats, padding: Floats, slots: Integers | None, blocks: Floats) -> Floats:
+    """Fill the blocks with the values and then the padding, at their slots or else in order."""
+    flat, count = blocks.reshape(-1), len(values)
+    own, rest = (slice(count), slice(count, None)) if slots is None else np.split(slots, [count])
+    flat[own], flat[rest] = values, np.resize(padding[: len(flat) - count], len(flat) - count)
+    return blocks

@@ -60,6 +60,10 @@ class Whitened(Density):
     def logpdf(self, points: Floats) -> Floats:
         return self.inner.logpdf(self._whitened(points))
 
+    def estimated(self, error: float) -> Density:
+        inner = self.inner.estimated(error)
+        return self if inner is self.inner else Whitened(inner, self.whitening)
+
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         footprint, out = self.footprint, np.zeros([len(axis) for axis in axes])
         reach = footprint.reach * np.abs(self._lower) @ self.inner.bandwidth

@@ -78,15 +78,18 @@ def prob(model: "Model", box: tuple[str, ...], confidence: float | None) -> None
     "--share", "shares", multiple=True, metavar="P,Q", default=["0.5,0.9,0.99"], show_default=True,
     help="Shares of the mass.",
 )  # fmt: skip
-def level(model: "Model", shares: tuple[str, ...]) -> None:
+@click.option(
+    "--log-density", "log", is_flag=True, help="Print its logarithm, as many columns need."
+)
+def level(model: "Model", shares: tuple[str, ...], log: bool) -> None:
     """Print the density whose contour encloses a share of the mass.
 
     Points with a lower density than the level for 0.99 are the least likely 1%.
     """
     share = as_shares(listed(shares))
     with progress("evaluating"):
-        levels = model.level(share)
-    write_csv([("share", share), ("level", levels)])
+        levels = model.level(share, log)
+    write_csv([("share", share), ("log_level" if log else "level", levels)])
 
 
 @click.command()

@@ -15,11 +15,14 @@ from dkde.common.declarations import by_column
 from dkde.common.density import levels
 from dkde.common.density.on_axes import OnAxes
 from dkde.common.density.outline import default_nodes
-from dkde.common.errors import OptionError
+from dkde.common.errors import LimitError, OptionError
 from dkde.frames import Frame, frame_of
 from dkde.points import as_records, as_shares
 from dkde.queries.base import ModelBase, side_of_box
 from dkde.views import Ranges
+
+# The exponential of more than this, or of less than its negative, is not a normal float.
+_LARGEST_LOG = 708.0
 
 
 class Distribution(ModelBase):
@@ -138,13 +141,16 @@ class Distribution(ModelBase):
             values = levels.quantile(density, shares)
         return self.axes[0].values(values).reshape(np.shape(p))[()]
 
-    def level(self, share: Any) -> Any:
+    def level(self, share: Any, log: bool = False) -> Any:
         """Find the density whose contour encloses a share of the mass.
 
         Parameters
         ----------
         share : float or array_like
             Shares of the mass, from 0 to 1.
+        log : bool
+            Give its logarithm, to compare with `logpdf`. In hundreds of columns a float may be
+            unable to hold the density itself, and then only this is answered.
 
         Returns
         -------
@@ -157,10 +163,19 @@ class Distribution(ModelBase):
         array([ True, False])
         """
         density, shares = self.density, as_shares(share)
-        found = (
-            density.level(shares) if isinstance(density, OnAxes) else levels.level(density, shares)
-        )
-        return np.where(shares < 1, found, 0.0).reshape(np.shape(share))[()]
+        if isinstance(density, OnAxes):
+            logs = density.log_level(shares)
+        else:
+            logs = levels.log_level(density, shares)
+        logs = np.where(shares < 1, logs, -np.inf).reshape(np.shape(share))
+        if log:
+            return logs[()]
+        if (beyond := logs[np.isfinite(logs) & (np.abs(logs) > _LARGEST_LOG)]).size:
+            raise OptionError(
+                f"the level is exp({beyond[0]:.1f}), which a float cannot hold; "
+                "ask for its logarithm with log=True or --log-density, and compare with logpdf"
+            )
+        return np.exp(logs)[()]
 
     def grid(
         self, size: int | Sequence[int] = 256, range: Ranges | None = None
@@ -196,6 +211,10 @@ class Distribution(ModelBase):
             sizes *= len(self.axes)
         if len(sizes) != len(self.axes) or not all(isinstance(n, int) and n > 1 for n in sizes):
             raise OptionError("a grid's size is a whole number above 1, or one for each column")
+        if 2 ** len(sizes) > limits.GRID_NODES:
+            raise LimitError(
+                f"a grid of {len(sizes):,} columns has too many nodes; take a marginal of a few"
+            )
         nodes = math.prod(map(float, sizes))
         limits.require("grid nodes", nodes, limits.GRID_NODES, "ask for fewer, or for a marginal")
         axes = self._nodes(sizes, range or {})

@@ -6,7 +6,7 @@ from scipy import stats
 from dkde.common.density.bounded import Bounded
 from dkde.common.density.gridded import GridDensity
 from dkde.common.density.kernels import GAUSSIAN, KERNELS
-from dkde.common.density.levels import level, quantile
+from dkde.common.density.levels import log_level, quantile
 from dkde.common.density.points import PointDensity
 from support.densities import binned, distribution, reference_cdf, rows_of
 
@@ -50,9 +50,9 @@ def test_extreme_quantiles():
 def test_levels_of_normal_bumps(dimensions, apart, tolerance):
     density = of(np.outer([0, apart], np.ones(dimensions)))
     shares, peak = np.array([0.05, 0.5, 0.95]), GAUSSIAN.peak**dimensions / (2 if apart else 1)
-    heights = level(density, shares)
+    heights = np.exp(log_level(density, shares))
     assert_allclose(stats.chi2(dimensions).cdf(2 * np.log(peak / heights)), shares, atol=tolerance)
-    np.testing.assert_array_equal(heights, level(density, shares))
+    np.testing.assert_array_equal(heights, np.exp(log_level(density, shares)))
 
 
 @pytest.mark.parametrize("kernel", ["uniform", "epanechnikov"])
