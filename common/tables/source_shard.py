@@ -113,8 +113,11 @@ class SourceShard(RawShard, StoredShard):
     def raw_rows(self, uses: Mapping[str, Use], lenient: bool) -> Iterator[RawRows]:
         uses = {**uses, **{condition.column: "text" for condition in self.only}}
         if lenient:
-            # Otherwise one cell that is a name would decide whether the others keep their text.
-            uses = {name: "text" if use == "equality" else use for name, use in uses.items()}
+            # How a cell is spelt must not be lost, or kept, because of the other cells.
+            declared = self.reading or Reading()
+            for name, use in uses.items():
+                if use == "equality" or declared.of(name)[0] == "text":
+                    uses[name] = "text"
         reader = self.reader(Selection(tuple(uses)[:1]), lenient)
         for alike in self._alike():
             for rows in self._scan(alike, uses, lenient):

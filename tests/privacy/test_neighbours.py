@@ -175,3 +175,11 @@ def test_where_counts_the_rows_that_meet_it(tmp_path, where):
     expected = (rows["y"] > 0.5 if "y" in where else rows["group"] == "a").sum()
     model = fit(private_sites({"east": rows}, tmp_path), epsilon=50, where=where)
     assert model.n == pytest.approx(expected, abs=5)
+
+
+@pytest.mark.parametrize(("condition", "met"), [("y=7", [2]), ("y>1", [2, 3])])
+def test_a_column_that_is_declared_as_text_is_compared_as_written(tmp_path, condition, met):
+    write(tmp_path / "a", [("1", "007"), ("2", "7"), ("3", "10")], ",")
+    shard = SourceShard([str(tmp_path / "a")], reading=Reading({"y": "text"}))
+    (batch,) = shard.read(Selection(("x",), where=(Condition.parse(condition),)), lenient=True)
+    assert batch.values[~np.isnan(batch.values)].tolist() == met
