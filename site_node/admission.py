@@ -1,11 +1,12 @@
-"""The memory of a masked or private site, which is judged by the question alone.
+"""Which requests a site works on at one time, as judged by their questions alone.
 
-The bytes that such a site has in use depend on its rows, so a refusal for lack of them would tell
-of the rows.
+The bytes that a masked or private site has in use depend on its rows, so a refusal for lack of them
+would tell of the rows. These fixed figures are all that such a site refuses by.
 """
 
 import math
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 from dkde.common import memory
@@ -15,20 +16,28 @@ from dkde.common.privacy.mask_protocol import Step
 from dkde.common.privacy.shared_noise import DrawStep
 from dkde.common.privacy.shares import WORD_BYTES, Layout
 from dkde.common.protocol.messages import Question
+from dkde.common.protocol.status import Describe
 
 # What the site is taken to hold before any question: its libraries, and a batch of rows.
 _BASE_BYTES = 300_000_000
+# What a request holds between its batches: a reader's buffers, the next batches, its summaries.
+_READING_BYTES = 300_000_000
 # The sums, the share, its masks, and the copies that protobuf makes.
 _SHARE_COPIES = 8
 # The noise is drawn into a list of Python's integers.
 _BYTES_A_NOISY_NODE = 160
 
 
-def admitted(question: Question) -> AbstractContextManager[None]:
-    """Hold the memory for an answer. Raises `LimitError` if the question can never fit."""
-    if memory.limit is None or memory.limit.refuses:
-        return nullcontext()
-    return _account(memory.limit).reserved(_bytes_for(question), "answer")
+@contextmanager
+def admitted(question: Question) -> Iterator[None]:
+    """Wait for a turn. Raises `LimitError` if a masked or private answer can never fit."""
+    with ExitStack() as held:
+        if memory.limit and not isinstance(question, Describe):
+            account = _account(memory.limit)
+            if not memory.limit.refuses and (size := _bytes_for(question)):
+                held.enter_context(account.reserved(size, "answer"))
+            held.enter_context(account.reserved(_READING_BYTES, None))
+        yield
 
 
 @cache

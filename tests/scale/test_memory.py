@@ -17,6 +17,7 @@ from dkde.common.density.kernels import GAUSSIAN
 from dkde.common.privacy.counts import CountNoisily
 from dkde.common.protocol.selection import Selection
 from dkde.common.summaries.grid import Grid
+from dkde.site_node import admission
 from dkde.site_node.admission import admitted
 from support.cluster import Cluster, wait_until
 from support.data import mixture
@@ -111,6 +112,23 @@ def test_a_strict_site_judges_by_the_question_alone(monkeypatch, used):
         admitted(CountNoisily(Selection(("x", "y")), 30, 1.0)),
     ):
         pass
+
+
+def test_a_sites_requests_take_turns(monkeypatch):
+    Gauge(monkeypatch, 0)
+    question, order = CountNoisily(Selection(("x",)), 100, 1.0), []
+    monkeypatch.setattr(admission, "_READING_BYTES", 400 * MB)
+
+    def second():
+        with admitted(question):
+            order.append("second")
+
+    with admitted(question):
+        (other := threading.Thread(target=second)).start()
+        wait_until(lambda: order or admission._account(memory.limit)._waiting)
+        order.append("first")
+    other.join()
+    assert order == ["first", "second"]
 
 
 @pytest.mark.parametrize("size", ["4", "lots", "10MB"])
