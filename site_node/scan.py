@@ -147,10 +147,13 @@ def _summarise(
         question, (key for each in classes for key in question.keys_of(each))
     )
     least = _require_room_for(aggregators)
-    least += _BATCH_COPIES * sum(rows.values.nbytes for rows in classes.values())
+    batch = sum(rows.values.nbytes for rows in classes.values())
+    # Each stratum has room for all the rows, of which about half is ever touched.
+    divided = len(question.strata or ()) * batch // 2
+    least += _BATCH_COPIES * batch + divided
     binning = min(_BYTES_A_NODE * sum(each.grid_nodes or 0 for each in aggregators), _BINNING_BYTES)
     summaries, size = {}, 0
-    with memory.in_turn(least + binning):
+    with memory.in_turn(least + divided + binning):
         memory.require(least, "summarise its rows")
         for label, rows in classes.items():
             for key, part in parts_of(question, label, rows):
