@@ -261,3 +261,9 @@ def test_a_filtered_shard_counts_the_rows_that_a_fit_reads(tmp_path):
     content = b'x,site,note\n1,a,"two\nlines"\n2,b,\n3,a,\n'
     shard = saved(tmp_path, content, only=[Condition("site", "=", "a")])
     assert shard.count_rows() == 2
+
+
+def test_a_class_may_be_called_none():
+    shard = open_shard({"x": [1, 2], "treatment": ["None", ""]})
+    selection = Selection(("x",), where=(Condition.parse("treatment=None"),))
+    assert_array_equal(values(shard, selection), [[1], [np.nan]])

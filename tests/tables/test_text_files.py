@@ -129,8 +129,9 @@ def test_damage_hides_no_rows(read, before, damage, cause):
     [
         b"name;x\na;1,5\nb;2\nSum;3,5\n;\n",
         gzip.compress(b"name,x\na,1\nb,2\nGrand total,3\n"),
+        b"name,x\na,1\nTotal,1\nb,2\nTotal,2\nGrand total,3\n",
     ],
-    ids=["sum", "gzip"],
+    ids=["sum", "gzip", "after subtotals"],
 )
 def test_a_row_of_totals_is_refused(read, content):
     with pytest.raises(DataError, match="totals"):

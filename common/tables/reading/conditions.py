@@ -15,7 +15,7 @@ from dkde.common.labels import folded
 from dkde.common.protocol.selection import COMPARISONS, Condition
 from dkde.common.tables.reading.column import Column, Text, Typed
 
-_ADVICE = {
+_ADVICE: dict[Content, str] = {
     "timestamp": "; write times as YYYY-MM-DD HH:MM:SS",
     "duration": " or times of day; write them as HH:MM:SS",
 }
@@ -37,11 +37,11 @@ def is_tested_by_name(condition: Condition, column: Column, holds: Content) -> b
     """Whether to compare names, and not values. Raises `DataError` if neither suits the column."""
     wanted, value = read_cell(condition.value, ".")
     holds = family(holds or wanted)
-    if holds is None or is_missing(condition.value):
+    if is_missing(condition.value):
         problem = "compares with a missing value, which no row can meet"
         raise DataError(f"the condition {str(condition)!r} {problem}")
     if wanted in ("text", None):
-        if holds == "text" or (is_equality(condition) and _may_be_names(column, holds)):
+        if holds in ("text", None) or (is_equality(condition) and _may_be_names(column, holds)):
             return True
     else:
         is_name = holds == "text" or (family(wanted) == "duration" and _has_text(column))

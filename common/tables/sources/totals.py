@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from operator import countOf
 
-_LABEL = re.compile(r"\s*(?:grand )?(totals?|sum):?\s*", re.IGNORECASE)
+_LABEL = re.compile(r"(?:grand )?(totals?|sum):?")
 
 
 def are_totals(
@@ -17,13 +18,14 @@ def are_totals(
     Sum is also a surname, so one of the columns in use must then add up too.
     """
     for position, cell in enumerate(last_row):
-        label = _LABEL.fullmatch(cell or "")
-        if (
-            label
-            and sum((other or "").strip() == label[0].strip() for other in cells_at(position)) == 1
-        ):
-            return label[1].lower() != "sum" or any(map(_adds_up, columns_in_use))
+        label = _LABEL.fullmatch(_plain(cell))
+        if label and countOf(map(_plain, cells_at(position)), label[0]) == 1:
+            return label[1] != "sum" or any(map(_adds_up, columns_in_use))
     return False
+
+
+def _plain(cell: str | None) -> str:
+    return (cell or "").strip().casefold()
 
 
 def _adds_up(numbers: Iterable[float | None]) -> bool:
