@@ -10,7 +10,7 @@ import numpy as np
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
 from dkde.common.declarations import by_column
-from dkde.common.density import levels
+from dkde.common.density import levels, quantiles
 from dkde.common.density.density import Density
 from dkde.common.density.on_axes import OnAxes, from_scales
 from dkde.common.density.outline import Outline
@@ -345,7 +345,7 @@ def _off_spikes(density: OnAxes) -> Density:
 
 def _quantiles(density: OnAxes, shares: Floats) -> Floats:
     """The quantiles of one column's smooth curve."""
-    return density.axes[0].inverse(levels.quantile(_off_spikes(density), shares))
+    return density.axes[0].inverse(quantiles.quantile(_off_spikes(density), shares))
 
 
 def _picture_scale(densities: Sequence[OnAxes], low: float, high: float) -> Scale | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
-from dkde.common.density import levels
+from dkde.common.density import levels, quantiles
 from dkde.common.density.bounded import Bounded
 from dkde.common.density.density import NO_MASS, Density
 from dkde.common.density.many_walls import FoldedInTurn, has_many_walls
@@ -176,7 +176,7 @@ class OnAxes(Density):
         ends = [0, axis.period] if axis.period else axis.inverse(axis.walls).tolist()
         ends += [*axis.codes, *(fringe.limit for fringe in axis.fringes)]
         low, high = min(ends), max(ends)
-        values = np.clip(levels.quantile(self, p), low, high)
+        values = np.clip(quantiles.quantile(self, p, recorded), low, high)
         # Where the scale ends, the least float inside stands for the end itself.
         return recorded.at_steps(np.where(values == np.nextafter(low, high), low, values))
 

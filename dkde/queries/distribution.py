@@ -12,7 +12,7 @@ from dkde.common import limits
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
 from dkde.common.declarations import by_column
-from dkde.common.density import levels
+from dkde.common.density import levels, quantiles
 from dkde.common.density.on_axes import OnAxes
 from dkde.common.density.outline import default_nodes
 from dkde.common.errors import LimitError, OptionError
@@ -138,7 +138,7 @@ class Distribution(ModelBase):
         if isinstance(density, OnAxes):
             values = density.quantile(shares)
         else:
-            values = levels.quantile(density, shares)
+            values = quantiles.quantile(density, shares)
         return self.axes[0].values(values).reshape(np.shape(p))[()]
 
     def level(self, share: Any, log: bool = False) -> Any:

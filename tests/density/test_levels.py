@@ -6,8 +6,9 @@ from scipy import stats
 from dkde.common.density.bounded import Bounded
 from dkde.common.density.gridded import GridDensity
 from dkde.common.density.kernels import GAUSSIAN, KERNELS
-from dkde.common.density.levels import log_level, quantile
+from dkde.common.density.levels import log_level
 from dkde.common.density.points import PointDensity
+from dkde.common.density.quantiles import quantile
 from support.densities import binned, distribution, reference_cdf, rows_of
 
 SHARES = np.array([1e-6, 0.01, 0.25, 0.5, 0.9, 0.9999])
@@ -32,6 +33,21 @@ def test_quantiles_of_a_grid_invert_its_cdf(kernel):
     x = quantile(density, SHARES)[:, None]
     assert_allclose(density.cdf(x), SHARES, atol=1e-11)
     assert_allclose(reference_cdf(rows, x, 1, kernel, nodes[2]), SHARES, atol=5e-5)
+
+
+def test_a_quantile_in_a_gap_is_its_start():
+    density = of(np.array([[0.0], [100.0]]), KERNELS["uniform"])
+    assert_allclose(quantile(density, np.array([0.5])), 3**0.5, rtol=1e-14)
+
+
+def test_quantiles_take_few_calls_of_the_cdf(monkeypatch):
+    density, calls = of(rows_of("skewed", 200, 1)), []
+    cdf = density.cdf
+    monkeypatch.setattr(density, "cdf", lambda points: calls.append(1) or cdf(points))
+    x = quantile(density, SHARES[1:-1])[:, None]
+    assert len(calls) <= 20
+    assert (cdf(x) >= SHARES[1:-1]).all()
+    assert (cdf(np.nextafter(x, -np.inf)) < SHARES[1:-1]).all()
 
 
 def test_extreme_quantiles():
