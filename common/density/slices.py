@@ -8,6 +8,7 @@ import numpy as np
 from dkde.common import limits
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
+from dkde.common.density.binned import binned
 from dkde.common.density.density import Density
 from dkde.common.density.expectations import mean_direction
 from dkde.common.density.kernel_sums import recorded_values, unwhitened
@@ -18,6 +19,8 @@ from dkde.common.threads import slices
 
 # The cdf is exact at the edges of cells and linear between them, which errs by at most 2e-4.
 _CELLS_A_BANDWIDTH = 12
+# In bandwidths. Binning the centres so finely adds 6e-6 to that.
+_STEP = 1 / 6
 _TABLE_VALUES = 2**21
 _MOST_IMAGES = 1000
 _HALVINGS = 40
@@ -78,7 +81,8 @@ class _Part:
 
     def __init__(self, density: Density, share: float) -> None:
         self.share = share
-        self.body, self.whitening = unwhitened(density)
+        body, self.whitening = unwhitened(density)
+        self.body = binned(body, _STEP)
         width, reach = self.body.bandwidth[1], math.ceil(self.body.reach)
         levels = self.body.sources.levels[1]
         occupied = np.unique(np.floor((levels - levels[0]) / width))

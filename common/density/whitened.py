@@ -8,6 +8,7 @@ import numpy as np
 
 from dkde.common.arrays import Floats
 from dkde.common.compiled import compiled
+from dkde.common.density.binned import binned
 from dkde.common.density.chooser import CORRELATED_CDF_SUM, Choice
 from dkde.common.density.density import NO_MASS, Density, Footprint, frozen
 from dkde.common.density.kernels import GAUSSIAN
@@ -22,6 +23,8 @@ from dkde.common.whitening import Whitening
 _TABLE_NODES = 2**24  # 128 MB
 _GRID_NODES = 2**20  # evaluated at one time
 _REACH = 6.5  # a Gaussian has 4e-11 of its mass beyond
+# In bandwidths. Binning so finely moves the cdf by 1e-8, which quantiles do not notice.
+_LINE_STEP = 1 / 16
 
 
 class Whitened(Density):
@@ -81,7 +84,7 @@ class Whitened(Density):
 
     def cdf(self, points: Floats) -> Floats:
         if self.dimensions == 1:
-            return self.inner.cdf(points - self._centre)
+            return self._binned_line.cdf(points - self._centre)
         values = self._cdf(points)
         return np.minimum(values, 1, out=values)
 
@@ -129,6 +132,10 @@ class Whitened(Density):
 
     def _whitened(self, points: Floats) -> Floats:
         return _mapped(points, self._centre, self.whitening.inverse, self._zero)
+
+    @cached_property
+    def _binned_line(self) -> PointDensity:
+        return binned(self.inner, _LINE_STEP)
 
     @cached_property
     def _cdf(self) -> Choice:
