@@ -11,11 +11,14 @@ from scipy.special import expit, logit
 
 from dkde.common.arrays import Floats
 from dkde.common.density.density import Density
+from dkde.common.density.mixture import log_add
 
 # The share of draws that is kept. So no region gains more than the inverse of this.
 _KEPT = 0.25
-# The correction is found on at most so many draws, and so many of their terms.
-_TRIAL_DRAWS, _TRIAL_TERMS = 2**19, 2**23
+# The correction is found on so many trials for each draw that is wanted, so that its own error adds
+# about 1% to the standard error of a sample's moments. The trials and their terms have limits.
+_TRIALS_A_DRAW = 64
+_FEWEST_TRIALS, _MOST_TRIALS, _MOST_TERMS = 2**14, 2**19, 2**23
 # Moments that the density cannot reach are only approached.
 _RIDGE = 1e-4
 _STEPS = 30
@@ -39,20 +42,20 @@ class CalibratedSampler:
         correlations = covariance / np.outer(self._deviations, self._deviations)
         self._pairs = np.triu_indices(len(mean))
         self._targets = np.concatenate([np.zeros(len(mean)), correlations[self._pairs]])
-        self._batch = min(_TRIAL_DRAWS, _TRIAL_TERMS // len(self._targets))
-        trial = self._candidates(self._batch, np.random.default_rng(0))
-        # A density that lies mostly elsewhere cannot be corrected by thinning.
-        is_close = len(trial) > self._batch / 2
-        self._coefficients = _solve(self._features(trial)) if is_close else None
+        self._batch = min(_MOST_TRIALS, _MOST_TERMS // len(self._targets))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         """As (count, d)."""
-        if self._coefficients is None:
+        trials = min(max(_TRIALS_A_DRAW * count, _FEWEST_TRIALS), self._batch)
+        near = self._candidates(trials, rng)
+        # A density that lies mostly elsewhere cannot be corrected by thinning.
+        if len(near) <= trials / 2:
             return self._density.sample(count, rng)
+        coefficients = _solve(self._features(near))
         kept, wanted = [np.empty((0, self._density.dimensions))], count
         while wanted > 0:
             draws = self._candidates(min(int(wanted / _KEPT) + 64, self._batch), rng)
-            chances = expit(logit(_KEPT) + self._features(draws) @ self._coefficients)
+            chances = expit(_logits(coefficients, self._features(draws)))
             kept.append(draws[rng.random(len(draws)) < chances][:wanted])
             wanted -= len(kept[-1])
         return np.concatenate(kept)
@@ -64,30 +67,38 @@ class CalibratedSampler:
         return draws[(distances <= self._farthest * self._deviations).all(axis=1)]
 
     def _features(self, draws: Floats) -> Floats:
-        """A constant, and then terms whose means should be zero."""
-        z = (draws[:, self._axes] - self._mean) / self._deviations
-        terms = np.hstack([z, z[:, self._pairs[0]] * z[:, self._pairs[1]]]) - self._targets
-        return np.hstack([np.ones((len(z), 1)), terms])
+        """A constant, and then terms whose means should be zero, as (terms, draws)."""
+        z = np.ascontiguousarray(draws.T[self._axes])
+        z = (z - self._mean[:, None]) / self._deviations[:, None]
+        terms = np.vstack([np.ones(len(draws)), z, z[self._pairs[0]] * z[self._pairs[1]]])
+        terms[1:] -= self._targets[:, None]
+        return terms
 
 
 def _solve(features: Floats) -> Floats:
     """Newton's method on the convex dual. The constant is free, so `_KEPT` of the draws stay."""
-    count, size = features.shape
+    size, count = features.shape
     ridge, wanted = np.r_[0, np.full(size - 1, _RIDGE)], np.r_[_KEPT, np.zeros(size - 1)]
 
     def loss(x: Floats) -> float:
-        return np.logaddexp(0, logit(_KEPT) + features @ x).mean() - wanted @ x + ridge @ x**2 / 2
+        return log_add(np.zeros(1), _logits(x, features)).mean() - wanted @ x + ridge @ x**2 / 2
 
     x = np.zeros(size)
+    least = loss(x)
     for _ in range(_STEPS):
-        chances = expit(logit(_KEPT) + features @ x)
-        gradient = chances @ features / count - wanted + ridge * x
+        chances = expit(_logits(x, features))
+        gradient = features @ chances / count - wanted + ridge * x
         if np.abs(gradient).max() < 1e-4:
             break
-        scaled = features * np.sqrt(chances * (1 - chances) / count)[:, None]
-        step = np.linalg.solve(scaled.T @ scaled + np.diag(ridge + 1e-12), gradient)
-        before = loss(x)
-        while loss(x - step) > before:
+        scaled = features * np.sqrt(chances * (1 - chances) / count)
+        step = np.linalg.solve(scaled @ scaled.T + np.diag(ridge + 1e-12), gradient)
+        while (after := loss(x - step)) > least:
             step /= 2
-        x -= step
+        x, least = x - step, after
     return x
+
+
+def _logits(coefficients: Floats, features: Floats) -> Floats:
+    """The log odds that each draw is kept."""
+    logits: Floats = logit(_KEPT) + coefficients @ features
+    return logits
