@@ -7,7 +7,6 @@ So the sheet is read once for each type, and each cell is spelled by the type th
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,15 +36,18 @@ class ExcelTable(Table):
     """The rows below a sheet's header. Empty rows are skipped, like blank lines."""
 
     def __init__(self, file: File) -> None:
-        self.place, status = str(file.path), file.path.stat()
-        self._version = _Version(file.path, file.part, status.st_size, status.st_mtime_ns)
-        self._header, self.names = _header_of(self._version, file.header_line)
+        self.file, self.place = file, str(file.path)
+        sheet = _load(self)
+        self._header = file.header_line - 1 if file.header_line else sheet.find_header()
+        if self._header >= sheet.texts.num_rows:
+            raise DataError("a sheet has no header", sheet.place)
+        self.names = [(each[self._header].as_py() or "").strip() for each in sheet.texts.columns]
 
     def count_rows(self, skip_empty: bool) -> int:
-        return len(_load(self._version).rows_below(self._header))
+        return len(_load(self).rows_below(self._header))
 
     def scan(self, scan: Scan) -> Iterator[RawRows]:
-        sheet = _load(self._version)
+        sheet = _load(self)
         below = sheet.rows_below(self._header)
         if not scan.lenient and len(below) > 1 and sheet.ends_with_totals(below, scan):
             place = f"{sheet.place}, row {below[-1] + 1}"
@@ -57,16 +59,6 @@ class ExcelTable(Table):
                 for name, (position, _) in scan.columns.items()
             }
             yield RawRows(columns, rows, lambda row: f"{sheet.place}, row {row + 1}")
-
-
-@dataclass(frozen=True)
-class _Version:
-    """A sheet as it was saved at one time, which is what the caches know it by."""
-
-    path: Path
-    sheet: str | None
-    size: int
-    modified: int
 
 
 @dataclass(frozen=True)
@@ -111,23 +103,16 @@ class _Sheet:
         return int(candidates.argmax() if candidates.any() else (filled > 0).argmax())
 
 
-@lru_cache(maxsize=4096)
-def _header_of(version: _Version, header_line: int | None) -> tuple[int, list[str]]:
-    sheet = _load(version)
-    row = sheet.find_header() if header_line is None else header_line - 1
-    if row >= sheet.texts.num_rows:
-        raise DataError("a sheet has no header", sheet.place)
-    return row, [(column[row].as_py() or "").strip() for column in sheet.texts.columns]
-
-
+# A file that has changed is opened anew, and so is another key.
 @lru_cache(maxsize=1)
-def _load(version: _Version) -> _Sheet:
+def _load(table: ExcelTable) -> _Sheet:
+    path, wanted = table.file.path, table.file.part
     try:
-        workbook = fastexcel.read_excel(version.path.read_bytes())
+        workbook = fastexcel.read_excel(path.read_bytes())
         names = workbook.sheet_names
-        if version.sheet is None and len(names) > 1:
+        if wanted is None and len(names) > 1:
             names = [name for name in names if _has_cells(workbook, name)]
-        name = choose("sheet", version.sheet, names, str(version.path))
+        name = choose("sheet", wanted, names, str(path))
         views = [
             workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_arrow()
             for dtype in ("string", "float", "boolean", "duration")
@@ -135,11 +120,11 @@ def _load(version: _Version) -> _Sheet:
     except fastexcel.FastExcelError as error:
         raise DataError(
             "a file is a zip archive or a damaged Excel workbook; unpack it, or save it again",
-            f"{version.path}: {str(error).splitlines()[0]}",
+            f"{path}: {str(error).splitlines()[0]}",
         ) from None
     if not views[0].num_columns:
-        raise DataError("a sheet is empty", f"{version.path}#{name}")
-    return _Sheet(f"{version.path}#{name}", *views)
+        raise DataError("a sheet is empty", f"{path}#{name}")
+    return _Sheet(f"{path}#{name}", *views)
 
 
 def _has_cells(workbook: Any, sheet: str) -> bool:
