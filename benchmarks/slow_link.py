@@ -1,4 +1,4 @@
-"""Each kind of long message over a link of 30 kB/s, all at once. It takes two minutes.
+"""Each kind of long message over a link of 30 kB/s, all at once. It takes four minutes.
 
 python -m benchmarks.slow_link
 """
@@ -21,7 +21,7 @@ EVERY_ROW = {"method": "sample", "budget": 1.0, "bandwidth": "normal"}
 
 
 @click.command()
-@click.option("--megabytes", default=1.5, show_default=True, help="The size of each message.")
+@click.option("--megabytes", default=3.0, show_default=True, help="The size of each message.")
 def main(megabytes):
     """Exits with 1 if a transfer fails."""
     size = int(megabytes * 1e6)

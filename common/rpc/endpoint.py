@@ -18,12 +18,12 @@ RECHECK_SECONDS = 60.0
 LINK_OPTIONS: dict[str, Any] = {
     # Both ends ping, so that a cut link or a frozen peer ends its calls, and NAT keeps the link.
     "grpc.keepalive_time_ms": 10_000,
-    "grpc.keepalive_timeout_ms": 75_000,
-    "grpc.http2.ping_timeout_ms": 75_000,
+    "grpc.keepalive_timeout_ms": 50_000,
+    "grpc.http2.ping_timeout_ms": 120_000,
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.max_pings_without_data": 0,
     # A ping queues behind the data in flight, which gRPC would let grow to minutes of a slow link.
-    # At 30 kB/s this much takes 35 s, and the ping's answer may queue as long on its way back.
+    # At 30 kB/s this window takes 35 s. A piece of a query, and its answer, may each add as much.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 2**20,
 }

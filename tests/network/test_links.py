@@ -45,8 +45,8 @@ def test_a_download_leaves_little_for_a_ping_to_queue_behind(servers):
     with dkde.connect(str(link.address), servers.tls("analyst", "ada")) as far:
         content = far.download("m")
     assert content == federation.download("m")
-    # At 30 kB/s, a ping and its answer each have time for this much.
-    most = 30_000 * LINK_OPTIONS["grpc.http2.ping_timeout_ms"] / 1000 / 2
+    # At 30 kB/s, this leaves a ping time for a piece of a query and its answer too.
+    most = 30_000 * LINK_OPTIONS["grpc.http2.ping_timeout_ms"] / 1000 - 2 * 2**20
     assert link.backlog < most < len(content)
 
 
