@@ -156,17 +156,17 @@ def test_excess_fits_are_refused_while_health_and_status_answer(servers):
     gate = Gate()
     east = servers.site("east", wrap=gate)
     second, federation = servers.federation(east), servers.federation(east)
-    both = [federation, servers.connect(name="bob")]
+    *others, last = [servers.connect(name=f"analyst{n}") for n in range(limits.CONCURRENT_FITS)]
     with ThreadPoolExecutor(limits.CONCURRENT_FITS) as pool:
         try:
             fits = [pool.submit(federation.fit, "x", name="m")]
             wait_until(lambda: gate.waiting)
             with pytest.raises(errors.ExistsError):
                 federation.fit("x", name="m")
-            fits += [pool.submit(both[n % 2].fit, "x") for n in range(limits.CONCURRENT_FITS - 1)]
+            fits += [pool.submit(other.fit, "x") for other in others]
             wait_until(lambda: len(gate.waiting) == limits.CONCURRENT_FITS)
             with pytest.raises(errors.BusyError, match=r"^busy with 8 fits"):
-                federation.fit("x")
+                last.fit("x")
             with pytest.raises(errors.BusyError, match=r"^site east: busy"):
                 second.fit("x", min_sites=1)
             assert federation.status().ready
