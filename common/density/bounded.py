@@ -75,6 +75,10 @@ class Bounded(Density):
     def dimensions(self) -> int:
         return self.inner.dimensions
 
+    @property
+    def least_trusted(self) -> float:
+        return self.inner.least_trusted * max(self._walls.usual_images, 1) * self._walls.weight
+
     def pdf(self, points: Floats) -> Floats:
         if self._axis_by_axis:
             return np.exp(self.logpdf(points))

@@ -11,6 +11,7 @@ import numpy as np
 
 from dkde.common import memory
 from dkde.common.arrays import Floats
+from dkde.common.density.coarse import Coarsening
 from dkde.common.density.splines import Function, TableSeries, Work, filled
 from dkde.common.density.tables import TableLookup, Tabulator
 
@@ -48,15 +49,26 @@ class SumCost:
 
 
 PDF_SUM, CDF_SUM = SumCost(1.5e-6, 5e-11), SumCost(1.5e-6, 5e-9)
+_COARSE_SUM = SumCost(8e-6, 0)
 CORRELATED_CDF_SUM = SumCost(2e-4, 1e-7)
 
 
 class Chooser:
     """The evaluator that makes a `Choice` for each of the three functions."""
 
-    def __init__(self, sums: Evaluator, tables: TableLookup, sources: int) -> None:
-        self.pdf = Choice(sums.pdf, tables.pdf, PDF_SUM, sources)
-        self.logpdf = Choice(sums.logpdf, tables.logpdf, PDF_SUM, sources)
+    def __init__(
+        self, sums: Evaluator, tables: TableLookup, sources: int, coarse: Coarsening | None
+    ) -> None:
+        """With a `coarse` grid, the sums are themselves a choice between it and the sources."""
+        pdf: Function = sums.pdf
+        logpdf: Function = sums.logpdf
+        cost = PDF_SUM
+        if coarse is not None:
+            pdf = Choice(pdf, TableSeries(coarse.pdf()), cost, sources)
+            logpdf = Choice(logpdf, TableSeries(coarse.logpdf()), cost, sources)
+            cost = _COARSE_SUM
+        self.pdf = Choice(pdf, tables.pdf, cost, sources)
+        self.logpdf = Choice(logpdf, tables.logpdf, cost, sources)
         self.cdf = Choice(sums.cdf, tables.cdf, CDF_SUM, sources)
 
 

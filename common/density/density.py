@@ -65,6 +65,19 @@ class Density(ABC):
         """
         return self
 
+    @property
+    def least_trusted(self) -> float:
+        """The value above which the logarithm of `pdf` is as good as `logpdf`, if there is one."""
+        return math.inf
+
+    @np.errstate(divide="ignore")
+    def rough_logpdf(self, points: Floats) -> Floats:
+        """As `logpdf`, but below `least_trusted` only as accurate as it would be there.
+
+        Far from the data that is much quicker.
+        """
+        return np.log(self.pdf(points)) if self.least_trusted < math.inf else self.logpdf(points)
+
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         """The density at every combination of the axes' values."""
         shape = [len(axis) for axis in axes]

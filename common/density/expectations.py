@@ -1,7 +1,7 @@
 """The mean and covariance of a density's draws, in the columns' own units."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -26,14 +26,14 @@ _PLACES_A_BANDWIDTH = 32
 
 def mean(density: OnAxes) -> Floats:
     """The mean of each axis, or on a circle the mean direction."""
-    parts = kernel_sums(density)
-    return np.array([_mean(parts, a, axis) for a, axis in enumerate(density.axes)])
+    return _means(kernel_sums(density), density.axes)
 
 
 def covariance(density: OnAxes) -> Floats:
     """The covariance matrix. On a circle, a deviation is the shorter arc from the mean."""
-    means, total = mean(density), np.zeros((density.dimensions,) * 2)
-    for part in kernel_sums(density):
+    parts = kernel_sums(density)
+    means, total = _means(parts, density.axes), np.zeros((density.dimensions,) * 2)
+    for part in parts:
         series = [_deviations(part, a, axis, means[a]) for a, axis in enumerate(density.axes)]
         correlations = part.covariance / np.outer(part.widths, part.widths)
         for a, own in enumerate(series):
@@ -50,6 +50,10 @@ def mean_direction(vectors: NDArray[Any], axis: Axis) -> Floats:
     """Where complex numbers point on a circle, from 0 up to its period."""
     assert axis.period
     return axis.inverse(np.angle(vectors) * axis.period / (2 * np.pi))
+
+
+def _means(parts: list[KernelSum], axes: Sequence[Axis]) -> Floats:
+    return np.array([_mean(parts, a, axis) for a, axis in enumerate(axes)])
 
 
 def _mean(parts: list[KernelSum], a: int, axis: Axis) -> float:
@@ -102,7 +106,12 @@ def _over_kernels(integrand: Callable[[Floats], NDArray[Any]], part: KernelSum, 
         places = min(places, places[0] + cell * np.union1d(steps, steps + 1), key=len)
     nodes = width * _quadrature(part.kernel)[0]
     blocks = [integrand(places[block, None] + nodes) for block in slices(len(places), 256)]
-    return np.column_stack([np.interp(centres, places, each) for each in np.concatenate(blocks).T])
+    table, steps = np.concatenate(blocks), np.interp(centres, places, np.arange(len(places)))
+    whole = steps.astype(np.intp)
+    found: Floats = np.diff(table, axis=0, append=table[-1:]).take(whole, axis=0)
+    found *= (steps - whole)[:, None]
+    found += table.take(whole, axis=0)
+    return found
 
 
 @cache

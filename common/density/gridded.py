@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dkde.common import limits, memory
 from dkde.common.arrays import Floats, Integers
+from dkde.common.density.coarse import Coarsening
 from dkde.common.density.density import NO_MASS, Density
 from dkde.common.density.kernels import GAUSSIAN, KERNELS, Kernel
 from dkde.common.density.points import PointDensity
@@ -65,6 +66,24 @@ class GridDensity(PointDensity):
         levels = [origin + (first + used) * cell for origin, first, cell, used in axes]
         self._set_up(Sources(levels, codes, weights), kernel, bandwidth, precision)
 
+    @cached_property
+    def least_trusted(self) -> float:
+        if not (self.kernel.is_gaussian and self.precision and self.dimensions <= 3):
+            return math.inf
+        return self._tabulator().least_trusted(self.reach)
+
+    def coarsened(self) -> PointDensity:
+        if (coarse := self._coarsening) is None:
+            return self
+        return GridDensity(coarse.grid, *coarse.nodes, GAUSSIAN, coarse.bandwidth, self.precision)
+
+    @cached_property
+    def _coarsening(self) -> Coarsening | None:
+        # In fewer dimensions a table is built as quickly.
+        if self.dimensions != 3 or not 0 < (least := self.least_trusted) < math.inf:
+            return None
+        return Coarsening.of(self.sources, self.bandwidth, self.precision, self.reach, least)
+
     def _in_place(self) -> InPlace:
         if self.dimensions < 3:
             return super()._in_place()
@@ -91,6 +110,8 @@ class FlooredDensity(GridDensity):
     How far the smoothed weights fall below zero shows their noise. Below that level `logpdf`
     falls away from the regions that stand above it.
     """
+
+    least_trusted = math.inf
 
     def positive(self) -> PointDensity:
         return self._body

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from dkde.common.arrays import Floats
+from dkde.common.arrays import Floats, Integers
 from dkde.common.axes import Axis
 from dkde.common.density.kernel_sums import KernelSum, folded, kernel_sums
 from dkde.common.density.mixture import Mixture
@@ -51,11 +51,15 @@ def _by_spikes(density: OnAxes) -> dict[_Spikes, list[KernelSum]]:
     """The kernels, gathered by the spikes that they lie on."""
     groups = defaultdict(list)
     for part in kernel_sums(density):
-        found = [_spikes_of(part, a, axis) for a, axis in enumerate(density.axes)]
-        patterns, codes = np.unique(np.column_stack(found), axis=0, return_inverse=True)
-        for code, pattern in enumerate(patterns.tolist()):
-            own = codes.ravel() == code
-            spikes = tuple(None if value == math.inf else value for value in pattern)
+        members: dict[_Spikes, Integers] = {(): np.arange(len(part.weights))}
+        for a, axis in enumerate(density.axes):
+            found = _spikes_of(part, a, axis)
+            members = {
+                (*spikes, None if value == math.inf else value): own[found[own] == value]
+                for spikes, own in members.items()
+                for value in np.unique(found[own]).tolist()
+            }
+        for spikes, own in members.items():
             groups[spikes].append(
                 replace(part, centres=part.centres[own], weights=part.weights[own])
             )
@@ -107,6 +111,8 @@ def _places(part: KernelSum, uniform: Floats) -> Floats:
 
 
 def _log_heights(density: OnAxes, points: Floats) -> Floats:
+    if not any(axis.spikes for axis in density.axes):
+        return density.logpdf(points)
     logs = np.full(len(points), -np.inf)
     for spikes, parts in _by_spikes(density).items():
         shares = [part.weights.sum() for part in parts]

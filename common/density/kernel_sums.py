@@ -30,6 +30,7 @@ class KernelSum:
     def of(cls, part: Density, share: float) -> Self:
         """The kernels of a part that has this share of the mass."""
         body, whitening = unwhitened(part)
+        body = body.coarsened()
         root = whitening.lower * body.bandwidth
         centres = whitening.centre + body.sources.columns.T @ whitening.lower.T
         weights = share * body.sources.weights

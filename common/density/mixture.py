@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from dkde.common.errors import DataError
 _NEGLIGIBLE = 40.0
 # A guess stands if it adds less to an estimate than this share of the error that is allowed.
 _GUESSED = 0.05
+# Where the whole is this many times what its parts trust, their tails add no error to speak of.
+_MARGIN = 10.0
 
 
 class Mixture(Density):
@@ -48,10 +50,21 @@ class Mixture(Density):
         return self._average(lambda part: part.pdf(points))
 
     def logpdf(self, points: Floats) -> Floats:
-        logs = np.full(len(points), -np.inf)
-        for part, share in zip(self.parts, self.shares, strict=True):
-            logs = log_add(logs, part.logpdf(points) + np.log(share))
+        if len(self.parts) == 1:
+            return self.parts[0].logpdf(points)
+        # Most points are near one part and far from others, whose tails then do not matter.
+        logs = self._log_average(lambda part: part.rough_logpdf(points))
+        if len(faint := np.flatnonzero(logs < self.log_faint)):
+            own = points.take(faint, axis=0)
+            logs[faint] = self._log_average(lambda part: part.logpdf(own))
         return logs
+
+    @cached_property
+    @np.errstate(divide="ignore")
+    def log_faint(self) -> float:
+        """The log density below which the errors of the parts' `rough_logpdf` could show."""
+        least = np.array([part.least_trusted for part in self.parts])
+        return float(np.log(_MARGIN * self.shares @ np.where(least < np.inf, least, 0)))
 
     def estimated(self, error: float) -> Density:
         estimated = _Estimated(self, error)
@@ -86,6 +99,10 @@ class Mixture(Density):
         for part, share in zip(self.parts[1:], self.shares[1:], strict=True):
             total += share * query(part)
         return total
+
+    def _log_average(self, query: Callable[[Density], Floats]) -> Floats:
+        pairs = zip(self.parts, self.shares, strict=True)
+        return reduce(log_add, (query(part) + np.log(share) for part, share in pairs))
 
 
 class _Estimated(Mixture):

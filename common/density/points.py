@@ -9,6 +9,7 @@ import numpy as np
 from dkde.common import memory
 from dkde.common.arrays import Floats
 from dkde.common.density.chooser import Chooser, tabulates_grid
+from dkde.common.density.coarse import Coarsening
 from dkde.common.density.density import NO_MASS, Density, Footprint
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.mixture import log_add
@@ -60,6 +61,10 @@ class PointDensity(Density):
 
     def positive(self) -> "PointDensity":
         """This density as a sum of kernels with no negative weight."""
+        return self
+
+    def coarsened(self) -> "PointDensity":
+        """This density from as few kernels as its precision allows, but for its far tails."""
         return self
 
     def pdf(self, points: Floats) -> Floats:
@@ -167,7 +172,11 @@ class PointDensity(Density):
     @cached_property
     def _evaluator(self) -> Chooser:
         sums = SparingSums(self.sources, self.sums, self._in_place())
-        return Chooser(sums, self.tables, len(self.sources.weights))
+        return Chooser(sums, self.tables, len(self.sources.weights), self._coarsening)
+
+    @cached_property
+    def _coarsening(self) -> Coarsening | None:
+        return None
 
     @cached_property
     def _sampled_sums(self) -> SampledSums | None:

@@ -148,6 +148,11 @@ class Tabulator:
                 np.cumsum(values, axis=a, out=values)
             yield window.table(values)
 
+    def least_trusted(self, reach: float) -> float:
+        """The least value of a Gaussian table, cut off at this reach, that is right to 0.4%."""
+        # At u bandwidths from a kernel, a spline errs by 2·(u·step/2π)⁴ of its value.
+        return self._height(min(1.35 / self._gaussian_step, reach - 1))
+
     @property
     def _is_possible(self) -> bool:
         return self.precision > 0 and len(self.bandwidth) <= 3
@@ -284,8 +289,7 @@ class Tabulator:
         while pdf.next_work is not None:
             yield pdf.next_work
             pdf.build_next()
-        # At u bandwidths from a kernel, a spline errs by 2·(u·step/2π)⁴ of its value.
-        least = self._height(min(1.35 / self._gaussian_step, self.reach - 1))
+        least = self.least_trusted(self.reach)
         yield from (partial(_logarithm, table, least) for table in pdf.built)
         if len(self.bandwidth) > 2:
             return

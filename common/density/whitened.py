@@ -57,6 +57,10 @@ class Whitened(Density):
             correlated=self.dimensions > 1,
         )
 
+    @property
+    def least_trusted(self) -> float:
+        return self.inner.least_trusted
+
     def pdf(self, points: Floats) -> Floats:
         return self.inner.pdf(self._whitened(points))
 

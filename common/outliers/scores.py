@@ -9,7 +9,9 @@ from scipy.special import logsumexp, softmax
 
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
+from dkde.common.density.mixture import Mixture
 from dkde.common.density.on_axes import to_scales
+from dkde.common.density.splines import Function
 from dkde.common.outliers.influence import Influence, influences
 from dkde.common.outliers.parts import Part
 from dkde.common.outliers.shells import sum_by_shell
@@ -47,7 +49,7 @@ class Scorer:
 
     def _on_scales(self, places: Floats, left_out: float, fitted: Floats) -> Floats:
         """Arrays are (parts, points)."""
-        totals = np.array([self._log_total(part, places) for part in self.parts])
+        totals = self._log_totals(places)
         walls = np.transpose([(-np.inf, np.inf) if a.period else a.walls for a in self.axes])
         gains = np.array([part.log_gain_from_walls(places, walls) for part in self.parts])
         logs: Floats = logsumexp(totals + gains, axis=0)
@@ -97,9 +99,20 @@ class Scorer:
         log_kept = np.log(np.column_stack([kept, np.ones(len(kept))]))
         return np.logaddexp.reduce([logsumexp(each + log_kept, axis=1) for each in sums])
 
-    def _log_total(self, part: Part, places: Floats) -> Floats:
-        logs = np.logaddexp.reduce([part.density.logpdf(each) for each in self._images(places)])
-        return logs + np.log(part.rows * part.row_share)
+    def _log_totals(self, places: Floats) -> Floats:
+        """What each part adds to the density, as accurately as matters to their sum."""
+        densities = [part.density for part in self.parts]
+        masses = np.array([part.rows * part.row_share for part in self.parts])
+
+        def totals(functions: Sequence[Function], places: Floats) -> Floats:
+            images = list(self._images(places))
+            logs = [np.logaddexp.reduce(list(map(function, images))) for function in functions]
+            return np.array(logs) + np.log(masses)[:, None]
+
+        found = totals([density.rough_logpdf for density in densities], places)
+        if len(faint := np.flatnonzero(found.max(axis=0) < Mixture(densities, masses).log_faint)):
+            found[:, faint] = totals([density.logpdf for density in densities], places[faint])
+        return found
 
     def _images(self, places: Floats) -> Iterator[Floats]:
         """The places, and their copies beyond the nearer end of each circle."""
