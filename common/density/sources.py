@@ -79,7 +79,7 @@ class Sources:
     @property
     def is_scattered(self) -> bool:
         """Whether there are many sources, none of which share a level."""
-        return len(self.levels) > 1 and min(map(len, self.levels)) == len(self.weights) > 4096
+        return self._columns is not None and len(self.weights) > 4096
 
     def products(self, widths: Sequence[float]) -> float:
         """Roughly the multiplications in `spread`, if a source reaches so many nodes an axis."""
