@@ -5,7 +5,9 @@ import re
 
 def printable(value: object) -> str:
     """Text that cannot move a terminal's cursor or start a new line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    if (text := str(value)).isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def as_text(text: str) -> str:
