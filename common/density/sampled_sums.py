@@ -15,10 +15,8 @@ from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import REORDER, compiled
 from dkde.common.density.density import frozen
 from dkde.common.density.kd_order import kd_slots, neighbours_together
-from dkde.common.density.single import Single, exp2
+from dkde.common.density.single import Single, Singles, exp2
 from dkde.common.threads import parallel_map, slices
-
-Singles = NDArray[np.float32]
 
 # Sources must lie within so many bandwidths of each other, or single precision would blur them.
 SPAN = 1e4

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dkde.common.compiled import compiled
 
 Single = np.float32
+Singles = NDArray[Single]
 Polynomial = tuple[Single, ...]  # highest power first
 
 # A Gaussian has 3e-7 of its mass beyond.

@@ -1,5 +1,6 @@
 """A Gaussian kernel with a full bandwidth matrix."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,7 +13,7 @@ from dkde.common.density.binned import binned
 from dkde.common.density.chooser import CORRELATED_CDF_SUM, Choice
 from dkde.common.density.density import NO_MASS, Density, Footprint, frozen
 from dkde.common.density.kernels import GAUSSIAN
-from dkde.common.density.normal_boxes import box_mass
+from dkde.common.density.normal_boxes import NormalBoxes
 from dkde.common.density.points import PointDensity
 from dkde.common.density.splines import Stages, TableSeries, Work, integral
 from dkde.common.errors import DataError
@@ -93,12 +94,15 @@ class Whitened(Density):
         return np.minimum(values, 1, out=values)
 
     def _summed_cdf(self, points: Floats) -> Floats:
-        low = np.full(self.dimensions, -np.inf)
-        return np.fromiter(parallel_map(lambda x: self.probability(low, x), points), np.float64)
+        return self._boxes.masses(np.full(points.shape, -np.inf), points - self._centre)
 
     def probability(self, low: Floats, high: Floats) -> float:
-        centre, weights = self._centre, self.inner.positive().sources.weights
-        return box_mass(self._offsets, weights, self._covariance, low - centre, high - centre)
+        return self.mass(list(np.column_stack([low, high])[:, None]))
+
+    def mass(self, intervals: Sequence[Floats]) -> float:
+        boxes = np.reshape(list(itertools.product(*intervals)), (-1, self.dimensions, 2))
+        lows, highs = np.moveaxis(boxes, 2, 0) - self._centre
+        return float(self._boxes.masses(lows, highs).sum())
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         draws = self.inner.sample(count, rng)
@@ -159,6 +163,10 @@ class Whitened(Density):
             yield Work(3 * counts.prod())
             values = self.on_grid([origin[a] + step[a] * np.arange(counts[a]) for a in (0, 1)])
             yield integral(values, origin, step)
+
+    @cached_property
+    def _boxes(self) -> NormalBoxes:
+        return NormalBoxes(self._offsets, self.inner.positive().sources.weights, self._covariance)
 
     @cached_property
     def _offsets(self) -> Floats:

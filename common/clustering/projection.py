@@ -1,0 +1,119 @@
+"""Clustering a wide table along its leading principal axes.
+
+In hundreds of columns each row is a peak of its own, and all valleys are deep. So the kernels are
+projected onto the few directions in which their centres spread most, in units of the kernel.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from dkde.common.arrays import Floats, Integers
+from dkde.common.clustering.kittler import kittler_labels
+from dkde.common.clustering.modes import Modes, find_modes
+from dkde.common.clustering.on_axes import within_recorded
+from dkde.common.density.density import Density
+from dkde.common.density.kernels import GAUSSIAN
+from dkde.common.density.on_axes import OnAxes
+from dkde.common.density.points import PointDensity
+from dkde.common.density.whitened import Whitened
+from dkde.common.errors import OptionError
+from dkde.common.limits import NARROW
+
+_AXES = 8
+# Centres from which the axes are found.
+_CENTRES = 8192
+# The share of a projected sum that may be left out.
+_PRECISION = 1e-3
+# A coordinate is clipped to this, so that an infinite one keeps its direction.
+_FAR = 1e100
+
+
+class _Kernels:
+    """One sum of kernels, whose centres on the scales are `origin` + `lower` @ `columns`."""
+
+    def __init__(self, part: Density, share: float) -> None:
+        d = part.dimensions
+        self.origin, self.lower = np.zeros(d), np.eye(d)
+        if isinstance(part, Whitened):
+            self.origin, self.lower, part = part.whitening.centre, part.whitening.lower, part.inner
+        assert isinstance(part, PointDensity)
+        body = part.positive()
+        self.columns, self.weights = body.sources.columns, share * body.sources.weights
+        self.root = self.lower * body.bandwidth  # of the kernel's covariance
+
+    def even_sample(self, step: float) -> Floats:
+        """The centres at each step along the weights, as (m, d)."""
+        passed = self.weights.cumsum()
+        picks = passed.searchsorted(np.arange(step / 2, passed[-1], step))
+        return self.origin + self.columns[:, picks.clip(max=len(passed) - 1)].T @ self.lower.T
+
+
+class ProjectedClusters:
+    """As `ClustersOnAxes`. All classes get their mean kernel, and walls play no part."""
+
+    def __init__(self, density: OnAxes, rows: int) -> None:
+        if circles := [axis.name for axis in density.axes if axis.period]:
+            raise OptionError(
+                f"clusters in more than {NARROW} columns cannot follow the circle {circles[0]!r}; "
+                "take a marginal without it"
+            )
+        self._axes, self._rows, whole = density.axes, rows, density.unfolded
+        self._parts = parts = list(map(_Kernels, whole.parts, whole.shares))
+        kernel = sum(part.weights.sum() * part.root @ part.root.T for part in parts)
+        sample = np.concatenate([part.even_sample(1 / _CENTRES) for part in parts])
+        self._middle = np.median(sample, axis=0)
+        self._matrix = _leading_axes(sample - self._middle, np.linalg.cholesky(kernel))
+        self._centres = [
+            (part.origin - self._middle) @ self._matrix + part.columns.T @ (part.lower.T @ self._matrix)
+            for part in parts
+        ]
+        weights = np.concatenate([part.weights for part in parts])
+        self._density = PointDensity(
+            np.concatenate(self._centres), weights, GAUSSIAN, np.ones(_AXES), _PRECISION
+        )
+
+    @cached_property
+    def peaks(self) -> Floats:
+        """For each peak of the projection, the mean of the centres as their kernels add to it."""
+        return within_recorded(np.array(list(map(self._mean_at, self._modes.peaks))), self._axes)
+
+    def label(self, points: Floats) -> Integers:
+        """Each point's cluster, as a position in `peaks`."""
+        return self._modes.label(self._projected(points))
+
+    def kittler_labels(self, points: Floats) -> Integers:
+        """Cluster these points among themselves. Cluster 0 has the highest of them."""
+        return kittler_labels(self._density, self._density.bandwidth, self._projected(points))
+
+    @cached_property
+    def _modes(self) -> Modes:
+        return find_modes(self._density, self._density.bandwidth, self._rows)
+
+    @np.errstate(all="ignore")
+    def _projected(self, points: Floats) -> Floats:
+        places = np.column_stack([axis.forward(points[:, a]) for a, axis in enumerate(self._axes)])
+        # Unlike a BLAS product, this gives a point the same bits in any batch.
+        return np.einsum("mi,ij->mj", np.clip(places - self._middle, -_FAR, _FAR), self._matrix)
+
+    def _mean_at(self, place: Floats) -> Floats:
+        total, weight = np.zeros(len(self._axes)), 0.0
+        for part, centres in zip(self._parts, self._centres, strict=True):
+            terms = part.weights * np.exp(-np.square(centres - place).sum(axis=1) / 2)
+            total += terms.sum() * part.origin + part.lower @ (part.columns @ terms)
+            weight += terms.sum()
+        return total / weight
+
+
+def _leading_axes(centres: Floats, root: Floats) -> Floats:
+    """The (d, axes) matrix of a projection in which the kernel with this root is a unit normal."""
+    to_kernels = np.linalg.inv(root).T
+    scaled = centres @ to_kernels
+    # A far row counts as much as an ordinary one, so that it takes no axis for itself.
+    lengths = np.linalg.norm(scaled, axis=1, keepdims=True)
+    usual = np.quantile(lengths, 0.9) + 1
+    scaled *= usual / np.maximum(lengths, usual)
+    vectors = np.linalg.eigh(np.cov(scaled.T)).eigenvectors[:, : -_AXES - 1 : -1]
+    # An eigenvector's sign is arbitrary, and must not differ between machines.
+    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(_AXES)])
+    return np.asarray(to_kernels @ (vectors * signs))
