@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dkde.common import limits
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
 from dkde.common.declarations import by_column
@@ -58,6 +59,8 @@ def layers(models: Models) -> dict[str, Drawable]:
     """The densities to overlay, by their names in the legend: each model, or each class."""
     models = _by_name(models)
     columns, found = next(iter(models.values())).columns, {}
+    advice = "take a marginal of a few, with model.marginal or --marginal"
+    limits.require("columns to draw in pairs", len(columns), limits.NARROW, advice)
     for name, model in models.items():
         if sorted(model.columns) != sorted(columns):
             raise OptionError("models in one plot must have the same columns; take marginals")

@@ -17,6 +17,8 @@ NEIGHBOURS = 16
 HEIGHT_ERROR = 0.04
 # Draws that are enough to compare two frames.
 _TRIAL = 1024
+# In a tree's leaf, for each axis. With more axes, boxes prune less and are not worth visiting.
+_LEAF_PLACES = 10
 # Squared distances stay finite within this many bandwidths.
 _FAR = 1e100
 
@@ -44,7 +46,7 @@ class Frame:
 
     def tree(self, places: Floats) -> KDTree:
         """An index of places, in which distances go round any circle."""
-        return KDTree(self._wrapped(places), boxsize=self.periods)
+        return KDTree(self._wrapped(places), _LEAF_PLACES * len(self.centre), boxsize=self.periods)
 
     def _wrapped(self, places: Floats) -> Floats:
         if self.periods is None:

@@ -28,7 +28,7 @@ _FEWEST = 8
 # A point need only climb clear of a border, whereas a peak is shown to the user.
 _STEPS_FROM_A_BORDER, STEPS_TO_A_PEAK = 6, 40
 # The share by which an estimated height may err near a peak.
-_PEAK_ERROR = 1e-3
+_PEAK_ERROR = 2e-3
 # Points in one thread's task.
 _LOOKED_UP, _SEARCHED = 2**16, 2**13
 

@@ -120,7 +120,7 @@ class ClustersOnAxes:
         modes = find_modes(region.density, region.bandwidth, rows)
         places, which = _own_peaks(region.axes, modes)
         peaks = np.repeat(spikes, len(places), axis=0)
-        peaks[:, region.free] = _within_recorded(places, region.axes)
+        peaks[:, region.free] = within_recorded(places, region.axes)
         return modes, peaks, which
 
 
@@ -167,7 +167,7 @@ def _place(x: Floats, axis: Axis) -> Floats:
     return np.nan_to_num(axis.inverse(x)) if axis.period else axis.forward(x)
 
 
-def _within_recorded(places: Floats, axes: Sequence[Axis]) -> Floats:
+def within_recorded(places: Floats, axes: Sequence[Axis]) -> Floats:
     """Places as points. One in the outer half of an end cell is moved to that cell's value."""
     points = from_scales(places, axes)
     for a, axis in enumerate(axes):

@@ -1,15 +1,19 @@
 """Clustering a wide table along its leading principal axes.
 
-In hundreds of columns each row is a peak of its own, and all valleys are deep. So the kernels are
-projected onto the few directions in which their centres spread most, in units of the kernel.
+In hundreds of columns the model's kernel either makes a peak of each row, or smooths all clusters
+away. So the kernels' centres are projected onto the few directions in which they spread most, and
+get a round kernel that suits their spacing there.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.clustering.kittler import kittler_labels
+from dkde.common.clustering.landmarks import NEIGHBOURS
 from dkde.common.clustering.modes import Modes, find_modes
 from dkde.common.clustering.on_axes import within_recorded
 from dkde.common.density.density import Density
@@ -23,6 +27,8 @@ from dkde.common.limits import NARROW
 _AXES = 8
 # Centres from which the axes are found.
 _CENTRES = 8192
+# The distance from a centre to its last neighbour is usually so many bandwidths.
+_BANDWIDTHS_TO_NEIGHBOURS = 3.5
 # The share of a projected sum that may be left out.
 _PRECISION = 1e-3
 # A coordinate is clipped to this, so that an infinite one keeps its direction.
@@ -43,16 +49,16 @@ class _Kernels:
         self.root = self.lower * body.bandwidth  # of the kernel's covariance
 
     def even_sample(self, step: float) -> Floats:
-        """The centres at each step along the weights, as (m, d)."""
+        """The centres at each step along the weights, each once, as (m, d)."""
         passed = self.weights.cumsum()
-        picks = passed.searchsorted(np.arange(step / 2, passed[-1], step))
-        return self.origin + self.columns[:, picks.clip(max=len(passed) - 1)].T @ self.lower.T
+        picks = np.unique(passed[:-1].searchsorted(np.arange(step / 2, passed[-1], step)))
+        return self.origin + self.columns[:, picks].T @ self.lower.T
 
 
 class ProjectedClusters:
-    """As `ClustersOnAxes`. All classes get their mean kernel, and walls play no part."""
+    """As `ClustersOnAxes`, without regard to walls. `adjust` multiplies the bandwidth."""
 
-    def __init__(self, density: OnAxes, rows: int) -> None:
+    def __init__(self, density: OnAxes, rows: int, adjust: float) -> None:
         if circles := [axis.name for axis in density.axes if axis.period]:
             raise OptionError(
                 f"clusters in more than {NARROW} columns cannot follow the circle {circles[0]!r}; "
@@ -63,9 +69,11 @@ class ProjectedClusters:
         kernel = sum(part.weights.sum() * part.root @ part.root.T for part in parts)
         sample = np.concatenate([part.even_sample(1 / _CENTRES) for part in parts])
         self._middle = np.median(sample, axis=0)
-        self._matrix = _leading_axes(sample - self._middle, np.linalg.cholesky(kernel))
+        matrix = _leading_axes(sample - self._middle, np.linalg.cholesky(kernel))
+        self._matrix = matrix / (adjust * _bandwidth((sample - self._middle) @ matrix))
         self._centres = [
-            (part.origin - self._middle) @ self._matrix + part.columns.T @ (part.lower.T @ self._matrix)
+            (part.origin - self._middle) @ self._matrix
+            + part.columns.T @ (part.lower.T @ self._matrix)
             for part in parts
         ]
         weights = np.concatenate([part.weights for part in parts])
@@ -113,7 +121,14 @@ def _leading_axes(centres: Floats, root: Floats) -> Floats:
     lengths = np.linalg.norm(scaled, axis=1, keepdims=True)
     usual = np.quantile(lengths, 0.9) + 1
     scaled *= usual / np.maximum(lengths, usual)
-    vectors = np.linalg.eigh(np.cov(scaled.T)).eigenvectors[:, : -_AXES - 1 : -1]
+    vectors = np.linalg.eigh(np.cov(scaled.T, bias=True)).eigenvectors[:, : -_AXES - 1 : -1]
     # An eigenvector's sign is arbitrary, and must not differ between machines.
     signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(_AXES)])
     return np.asarray(to_kernels @ (vectors * signs))
+
+
+def _bandwidth(centres: Floats) -> float:
+    """A width for kernels at these centres, or 1 if most of them coincide."""
+    neighbours = min(NEIGHBOURS, math.isqrt(len(centres) - 1))
+    distances, _ = KDTree(centres).query(centres[:: 1 + len(centres) // 1024], [neighbours + 1])
+    return float(np.median(distances)) / _BANDWIDTHS_TO_NEIGHBOURS or 1.0

@@ -35,7 +35,7 @@ class GenzBoxes:
         blocks = padded.reshape(len(centres), -1, _BLOCK).swapaxes(0, 1)
         self._centres = np.ascontiguousarray(blocks)
         self._weights = np.pad(weights.astype(Single), (0, more)).reshape(-1, _BLOCK)
-        self._root = np.linalg.cholesky(correlation)
+        self._root = frozen(np.linalg.cholesky(correlation).astype(np.float64))
 
     def masses(self, lows: Floats, highs: Floats) -> Floats:
         """The total mass in each box, whose corners are given as (m, d)."""
@@ -44,7 +44,7 @@ class GenzBoxes:
         def of_part(part: slice) -> Floats:
             boxes = np.clip(np.stack([lows[part], highs[part]], axis=1), -1e30, 1e30)
             boxes = boxes.astype(self._centres.dtype, order="C")
-            return _masses(self._centres, self._weights, frozen(self._root), uniform, boxes)
+            return _masses(self._centres, self._weights, self._root, uniform, boxes)
 
         parts = slices(len(lows), 1 + _TASK_VALUES // (self._centres.size + uniform.size))
         return np.clip(np.concatenate([np.empty(0), *parallel_map(of_part, parts)]), 0, 1)
@@ -89,8 +89,12 @@ def _bound(
     tightest: NDArray[np.int32],
     totals: Floats,
 ) -> tuple[float, float]:
-    """The weighted sums of the Gaussians' bounds and of their spreads, which `totals` has by block."""
-    most, missed, masses = np.empty(_BLOCK, Single), np.empty(_BLOCK, Single), np.empty(_BLOCK, Single)
+    """The weighted sums of the bounds and of the spreads. `totals` gets each block's spread."""
+    most, missed, masses = (
+        np.empty(_BLOCK, Single),
+        np.empty(_BLOCK, Single),
+        np.empty(_BLOCK, Single),
+    )
     bound, spread = 0.0, 0.0
     for b in range(len(centres)):
         for i in range(_BLOCK):
@@ -114,8 +118,8 @@ def _bound(
             own_bound += weights[b, i] * most[i]
             own_spread += weights[b, i] * spreads[b, i]
         totals[b] = own_spread
-        bound += own_bound
-        spread += own_spread
+        bound += float(own_bound)
+        spread += float(own_spread)
     return bound, spread
 
 
@@ -171,7 +175,14 @@ def _shortfall(
     """
     axes, lower, total = len(root), _with_first(root, first), 0.0
     draws, work = np.empty((axes, _BLOCK), Single), np.empty((6, _BLOCK), Single)
-    starts, ends, means, shares, bounds, estimates = work[0], work[1], work[2], work[3], work[4], work[5]
+    starts, ends, means, shares, bounds, estimates = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        work[4],
+        work[5],
+    )
     for start in range(0, chosen.shape[1], _BLOCK):
         size = min(_BLOCK, chosen.shape[1] - start)
         for step in range(axes):

@@ -37,7 +37,8 @@ class NormalBoxes:
     def _exact(self, low: Floats, high: Floats) -> float:
         axes, weights = np.flatnonzero(np.isfinite(low) | np.isfinite(high)), self._weights
         starts, ends = (
-            (x[axes, None] - self._centres[axes]) / self._deviations[axes, None] for x in (low, high)
+            (x[axes, None] - self._centres[axes]) / self._deviations[axes, None]
+            for x in (low, high)
         )
         # The axes' own masses bound each Gaussian's, and settle most of them.
         masses = GAUSSIAN.mass(starts, ends)

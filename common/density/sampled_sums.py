@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import REORDER, compiled

@@ -18,7 +18,7 @@ from dkde.common.density.points import PointDensity
 from dkde.common.density.splines import Stages, TableSeries, Work, integral
 from dkde.common.errors import DataError
 from dkde.common.limits import NARROW
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import slices
 from dkde.common.whitening import Whitening
 
 _TABLE_NODES = 2**24  # 128 MB

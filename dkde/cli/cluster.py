@@ -9,6 +9,7 @@ from dkde.cli.arguments import Points, model_argument, points_options, where_com
 from dkde.cli.display import progress
 from dkde.cli.output import point_columns, record_columns, write_csv
 from dkde.common.errors import OptionError
+from dkde.common.limits import NARROW
 
 if TYPE_CHECKING:
     from dkde.model import Model
@@ -37,10 +38,14 @@ def cluster(model: "Model", points: Points, algorithm: str, list_modes: bool) ->
         raise OptionError("--modes lists the model's modes, so it takes no points or --algorithm")
     with progress("finding the modes"):
         peaks = model.modes()
+    # In many columns the density itself underflows.
+    name, height = (
+        ("log_density", model.logpdf) if len(model.axes) > NARROW else ("density", model.pdf)
+    )
     write_csv(
         [
             ("cluster", np.arange(len(peaks))),
             *record_columns(model.columns, peaks),
-            ("density", model.pdf(peaks)),
+            (name, height(peaks)),
         ]
     )

@@ -20,6 +20,7 @@ from dkde.common.models.metadata import ModelMetadata
 from dkde.common.models.options import FIT_OPTIONS, FitOptions
 from dkde.common.models.requests import FitRequest
 from dkde.common.protocol import wire
+from dkde.common.protocol.messages import DEFAULT_TIMEOUT
 from dkde.common.storage import write_atomically
 from dkde.common.tables.reading.conventions import Conventions
 from dkde.common.tables.sources.database_url import refuse_password
@@ -56,7 +57,11 @@ def _split(syntax: Syntax, _context: object, _parameter: object, given: Any) -> 
 @click.command()
 @click.argument("files", nargs=-1)
 @click.option(
-    "--columns", required=True, multiple=True, metavar="A,B", help="The axes of the density."
+    "--columns",
+    multiple=True,
+    metavar="A,B",
+    help="The axes of the density. By default, all that every site has, "
+    "except the label, weights and counts.",
 )
 @click.option("--name", metavar="MODEL", help="Store the model at the coordinator under this name.")
 @click.option(
@@ -83,11 +88,14 @@ def fit(
     """Fit a density at a coordinator, or to FILES with a site process for each."""
     # Only the sites know whether a,b is two labels or the name of one column.
     in_doubt = [text for text in keywords["label"] if "," in text]
-    options = _parse(columns, keywords | {"classes": ()} if in_doubt else keywords, in_doubt)
+    if columns:
+        # A mistake shows before any site is started.
+        early = keywords | {"classes": ()} if in_doubt else keywords
+        FitOptions.parse(listed(columns), **split_labels(early, in_doubt))
     check_source(files, split_by, conventions, connection, "fit")
     if files and name:
         raise OptionError("--name stores a model at a coordinator; with FILES, give --out")
-    if options.dry_run:
+    if keywords["dry_run"]:
         out = None
     elif out:
         _check_out(out, replace)
@@ -101,9 +109,11 @@ def fit(
         progress("starting the sites" if files else "connecting") as show,
         run_locally(files, split_by, conventions) if files else connection.open() as federation,
     ):
-        if in_doubt:
-            sites = federation._served_columns(options.sites, options.timeout)
-            options = _parse(columns, keywords, [t for t in in_doubt if find_column(t, sites)])
+        sites, timeout = tuple(keywords["sites"]), keywords["timeout"] or DEFAULT_TIMEOUT
+        served = federation._served_columns(sites, timeout) if in_doubt else []
+        given = split_labels(keywords, [text for text in in_doubt if find_column(text, served)])
+        fitted = listed(columns) if columns else federation._common_columns(given)
+        options = FitOptions.parse(fitted, **given)
         content = federation.submit(FitRequest(options, name, replace, out is not None), show)
     if out is None:
         print_report(wire.decode(ModelMetadata, content), as_json)
@@ -133,10 +143,6 @@ def check_source(
             "--missing and --date-order are for FILES; a site's operator gives them to "
             "`dkde site serve`, and --where can leave out a value"
         )
-
-
-def _parse(columns: Sequence[str], keywords: Mapping[str, Any], whole: Sequence[str]) -> FitOptions:
-    return FitOptions.parse(listed(columns), **split_labels(keywords, whole))
 
 
 def split_labels(keywords: Mapping[str, Any], whole: Sequence[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from functools import partial
 from dkde.common.columns import FAMILIES
 from dkde.common.errors import DataError
 from dkde.common.labels import class_title
+from dkde.common.limits import NARROW
 from dkde.common.models.report import SiteReport
 from dkde.comparison import compare
 from dkde.facts import facts
@@ -19,7 +20,8 @@ from dkde.page.groups import Group, ruler_for
 from dkde.page.rulers import Ruler
 from dkde.page.tables import WITHHELD, Finding, Line, finding, table_line
 
-# Limits that keep a page readable. The table has every class and column.
+# Limits that keep a page readable. The table has every class.
+_MOST_COLUMNS = NARROW
 _MOST_CLASSES = 4 * COLOURS
 _MOST_PAIRED = 6
 _ALL = "all"
@@ -68,7 +70,7 @@ def section(name: str, whole: Model) -> Section:
     groups, rulers = _classes(drawn) or everyone, {}
     table, findings = {}, []
     curves: list[Figure] = []
-    for column in model.columns:
+    for column in model.columns[:_MOST_COLUMNS]:
         own = [group.marginal(column) for group in groups]
         rulers[column] = ruler = ruler_for(own)
         lines = (group.marginal(column) for group in everyone + classes)
@@ -78,7 +80,8 @@ def section(name: str, whole: Model) -> Section:
             test = partial(compare, drawn.marginal(column), names=[group.name for group in own])
             findings.append(finding(column, test, [Group(_ALL, drawn.marginal(column))], ruler))
     moments = (line.mean for lines in table.values() for line in lines)
-    is_complete = model.n == whole.record.report.rows and WITHHELD not in moments
+    is_whole = model.n == whole.record.report.rows and len(model.columns) <= _MOST_COLUMNS
+    is_complete = is_whole and WITHHELD not in moments
     return Section(
         name,
         model.n,
@@ -100,7 +103,7 @@ def overview(models: Mapping[str, Model]) -> Overview:
     for name, whole in models.items():
         model = without_small_classes(name, whole)
         title = "".join([name, *(f" ({word.lower()})" for word, _ in flags(model))])
-        for axis in model.axes:
+        for axis in model.axes[:_MOST_COLUMNS]:
             key = axis.name, FAMILIES[axis.kind], axis.period
             columns.setdefault(key, []).append(Group(title, model.marginal([axis.name])))
     curves: list[Figure] = []
@@ -155,6 +158,11 @@ def _notes(whole: Model, model: Model, drawn: Model) -> Iterator[str]:
         yield f"{classes} left out of this report, for having fewer than {SMALLEST_CLASS} rows"
     if len(drawn.classes) < len(model.classes):
         yield f"the figures and comparisons have only the {_MOST_CLASSES} largest classes"
+    if len(model.columns) > _MOST_COLUMNS:
+        yield (
+            f"only the first {_MOST_COLUMNS} of {len(model.columns):,} columns are shown; "
+            "a report of a marginal shows others"
+        )
     if len(model.columns) > _MOST_PAIRED:
         yield f"only the first {_MOST_PAIRED} columns are drawn in pairs"
 

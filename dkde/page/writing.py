@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dkde.common.errors import OptionError
+from dkde.common.limits import NARROW
 from dkde.common.storage import write_atomically
 from dkde.common.version import VERSION
 from dkde.model import Model
@@ -52,6 +53,7 @@ def write_report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise OptionError(f"a report's file must end in .html, unlike {path.name!r}")
     columns = dict.fromkeys(column for model in named.values() for column in model.columns)
+    subject = ", ".join(columns) if len(columns) <= NARROW else f"{len(columns):,} columns"
     style, script = _source("report.css"), _source("report.js")
     environment = Environment(
         loader=PackageLoader("dkde.page", ""),
@@ -63,7 +65,7 @@ def write_report(
     )
     environment.filters["thousands"] = "{:,}".format
     page = environment.get_template("report.html").render(
-        title=title or f"Distribution of {', '.join(columns)}",
+        title=title or f"Distribution of {subject}",
         sections=[section(name, model) for name, model in named.items()],
         overview=overview(named),
         style=style,

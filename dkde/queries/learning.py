@@ -11,6 +11,7 @@ from dkde.common.arrays import Flags, Floats, Integers
 from dkde.common.density.on_axes import OnAxes
 from dkde.common.errors import OptionError
 from dkde.common.labels import class_key, spelt_as
+from dkde.common.limits import NARROW
 from dkde.common.models.report import BYTES_PER_VALUE
 from dkde.points import as_records
 from dkde.queries.base import ModelBase
@@ -101,7 +102,7 @@ class Learning(ModelBase):
         labels: Integers
         if algorithm == "modes":
             labels = self._modes.label(rows)
-        elif isinstance(self.density, OnAxes):
+        elif isinstance(self.density, OnAxes) or len(self.axes) > NARROW:
             labels = self._modes.kittler_labels(rows)
         else:
             labels = kittler_labels(self.density, self.bandwidth, rows)
@@ -164,10 +165,13 @@ class Learning(ModelBase):
     def _modes(self) -> Any:
         from dkde.common.clustering.modes import find_modes
         from dkde.common.clustering.on_axes import ClustersOnAxes
+        from dkde.common.clustering.projection import ProjectedClusters
 
         rows, report = self.n, self.report
         if report.method == "sample":
             rows = min(rows, report.payload_bytes // (BYTES_PER_VALUE * len(self.record.columns)))
+        if len(self.axes) > NARROW:
+            return ProjectedClusters(self._on_axes, rows, self.record.options.adjust)
         if isinstance(self.density, OnAxes):
             return ClustersOnAxes(self.density, self.bandwidth, rows)
         return find_modes(self.density, self.bandwidth, rows)
