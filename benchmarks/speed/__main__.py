@@ -4,6 +4,7 @@ import click
 
 from .automatic import automatic
 from .cold_start import cold_start
+from .first_calls import first_calls
 from .interfaces import coordinator, files, ten_sites
 from .many_columns import many_columns, scikit_learn
 from .many_files import many_files
@@ -20,6 +21,7 @@ _TARGETS = (
     exact_sums,
     many_dimensions,
     many_columns,
+    first_calls,
     scikit_learn,
     files,
     text_files,

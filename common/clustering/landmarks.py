@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.density.density import Density
+from dkde.common.density.heights import for_ranking
 from dkde.common.density.on_axes import OnAxes
 from dkde.common.threads import parallel_map, slices
 
@@ -78,7 +79,7 @@ class Landmarks:
     def of(cls, density: Density, bandwidth: Floats, count: int = _TRIAL) -> Self:
         """Draw `count` points, and choose the frame that suits them."""
         draws = density.sample(count, np.random.default_rng(0))
-        heights = density.estimated(HEIGHT_ERROR).logpdf(draws)
+        heights = for_ranking(density, draws, HEIGHT_ERROR).logpdf(draws)
         draws, heights = draws[heights > -np.inf], heights[heights > -np.inf]
         trial = slice(None, None, max(1, count // _TRIAL))
         if isinstance(density, OnAxes) and any(axis.period for axis in density.axes):

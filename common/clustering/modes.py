@@ -19,6 +19,7 @@ from dkde.common.clustering.label_grid import EDGES, UNSURE, LabelGrid
 from dkde.common.clustering.landmarks import HEIGHT_ERROR, NEIGHBOURS, Frame, Landmarks, nearest
 from dkde.common.clustering.merge_modes import least_mass, merge_modes
 from dkde.common.density.density import Density
+from dkde.common.density.heights import FINEST
 from dkde.common.threads import parallel_map, slices
 
 # Enough to show a cluster with a thousandth of the mass.
@@ -27,8 +28,6 @@ _LANDMARKS = 8192
 _FEWEST = 8
 # A point need only climb clear of a border, whereas a peak is shown to the user.
 _STEPS_FROM_A_BORDER, STEPS_TO_A_PEAK = 6, 40
-# The share by which an estimated height may err near a peak.
-_PEAK_ERROR = 2e-3
 # Points in one thread's task.
 _LOOKED_UP, _SEARCHED = 2**16, 2**13
 
@@ -144,8 +143,8 @@ def climb_to_peaks(
     rough = density.estimated(HEIGHT_ERROR)
     if rough is density:
         return climb(heights(density), frame, places, steps)
-    points, _ = climb(heights(rough), frame, places, steps // 4)
-    return climb(heights(density.estimated(_PEAK_ERROR)), frame, frame.apply(points), steps // 5)
+    points, _ = climb(heights(rough), frame, places, steps // 3)
+    return climb(heights(density.estimated(FINEST)), frame, frame.apply(points), steps // 3)
 
 
 def climb(

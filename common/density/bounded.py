@@ -70,6 +70,7 @@ class Bounded(Density):
         self._product = inner if isinstance(inner, PointDensity) else None
         many = self._walls.usual_images > _MANY_IMAGES and self.dimensions > 3
         self._axis_by_axis = many and self._product is not None
+        self._has_tails = True  # whether `logpdf` must be right far from the kernels
 
     @property
     def dimensions(self) -> int:
@@ -88,14 +89,14 @@ class Bounded(Density):
         if self._axis_by_axis:
             logs = np.fromiter(parallel_map(self._logpdf_at, points), np.float64)
         else:
-            logs = self._walls.folded_logpdf(self.inner.logpdf, points)
+            logs = self._walls.folded_logpdf(self.inner.logpdf, points, self._has_tails)
         return np.where(self._walls.hold(points), logs, -np.inf)
 
     def estimated(self, error: float) -> Density:
         if self._axis_by_axis or (inner := self.inner.estimated(error)) is self.inner:
             return self
         estimated = copy.copy(self)
-        estimated.inner = inner
+        estimated.inner, estimated._has_tails = inner, False
         return estimated
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
@@ -201,10 +202,12 @@ class _Walls:
         return values
 
     @np.errstate(over="ignore", divide="ignore")
-    def folded_logpdf(self, logpdf: Callable[[Floats], Floats], points: Floats) -> Floats:
+    def folded_logpdf(
+        self, logpdf: Callable[[Floats], Floats], points: Floats, has_tails: bool = True
+    ) -> Floats:
         logs, kernel = logpdf(points), self.footprint.kernel
         allowed = np.full(len(points), self._squared_reach)
-        if kernel.is_gaussian:
+        if kernel.is_gaussian and has_tails:
             # The lower the density, the more distant the images that still add to it.
             allowed += 2 * (np.log(kernel.peak / self.footprint.narrowest).sum() - logs)
         near = self._near_a_wall(points, np.sqrt(np.abs(allowed)))

@@ -6,13 +6,14 @@ import numpy as np
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.density.density import Density, Flags
+from dkde.common.density.heights import for_ranking
 
 # On each axis, by the number of axes.
 _GRID_NODES = {1: 8192, 2: 512}
 # Grids of two resolutions must agree on every share of the mass to within this.
 _AGREEMENT = 2e-3
-# Errors in the draws' heights move a level's share by less than a tenth of their square.
-_HEIGHT_ERROR = 0.07
+# The share by which a draw's height may err. Such errors nearly cancel in a level.
+_HEIGHT_ERROR = 0.06
 _LARGEST_LOG = 700.0
 
 
@@ -81,13 +82,11 @@ def log_level(
         disagreement = np.abs(np.interp(-coarse[0], -heights, masses) - coarse[1]).max()
         if max(disagreement, abs(masses[-1] - 1)) < _AGREEMENT:
             return np.log(np.interp(np.multiply(shares, masses[-1]), masses, heights))
-    if density.dimensions <= 3:
-        # A table of `pdf` is quicker than one of `logpdf`.
-        draws = density.sample(2**16, np.random.default_rng(0))
-        logs = np.log(density.pdf(draws))
-    else:
-        draws = density.sample(2**14, np.random.default_rng(0))
-        logs = density.estimated(_HEIGHT_ERROR).logpdf(draws)
+    draws = density.sample(2**16 if density.dimensions <= 3 else 2**14, np.random.default_rng(0))
+    density = for_ranking(density, draws, _HEIGHT_ERROR, log_slopes)
+    # `pdf` is the quicker, where it neither underflows nor overflows.
+    is_moderate = np.abs(density.logpdf(draws[:16])).max() < _LARGEST_LOG / 2
+    logs = np.log(density.pdf(draws)) if is_moderate else density.logpdf(draws)
     if log_slopes:
         logs += log_slopes(draws)
     return np.quantile(logs, np.subtract(1, shares), method="nearest")

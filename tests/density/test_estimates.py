@@ -10,6 +10,7 @@ import dkde
 from dkde.common.density import single
 from dkde.common.density.kd_order import kd_slots
 from dkde.common.density.kernels import GAUSSIAN, KERNELS
+from dkde.common.density.levels import log_level
 from dkde.common.density.normal_boxes import NormalBoxes
 from dkde.common.density.points import PointDensity
 from support.densities import reference_cdf, rows_of
@@ -108,3 +109,15 @@ def test_levels_and_clusters_from_estimates(two_groups, options):
     assert (highest < 1.002 * model.pdf(peaks)).all()
     labels = model.cluster(rows[::20])
     assert adjusted_rand_score(labels, np.arange(0, len(rows), 20) < ROWS - 2000) > 0.98
+
+
+def test_the_level_of_a_flat_density():
+    rng = np.random.default_rng(0)
+    density = PointDensity(
+        rng.random((2 * ROWS, 4)), np.ones(2 * ROWS), GAUSSIAN, np.full(4, 0.06), 1e-3
+    )
+    heights = density.logpdf(density.sample(2**14, np.random.default_rng(0)))
+    shares = np.array([0.03, 0.1, 0.5])
+    assert_allclose(
+        (heights > log_level(density, shares)[:, None]).mean(axis=1), shares, atol=0.002
+    )
