@@ -27,6 +27,8 @@ _CORE_TAIL, _FAR = 0.02, 2.0
 _LEAST_SHARE = 0.005
 # With fewer nodes than this on an axis, there are none to spare for narrow parts.
 _FEWEST_NODES = 32
+# In bandwidths, how finely centres are placed.
+_CELL = 1 / 128
 
 
 @dataclass(frozen=True)
@@ -133,9 +135,19 @@ def _rough_quantiles(part: Density, a: int) -> Floats:
         assert isinstance(part, PointDensity)
         body = part.positive()
         centres = body.sources.columns[a]
-    order, footprint = np.argsort(centres), part.footprint
-    below = body.sources.weights[order].cumsum()
-    picks = below.searchsorted(_LEVELS * below[-1]).clip(max=len(order) - 1)
+    footprint = part.footprint
+    places, below = _cumulated(centres, body.sources.weights, _CELL * footprint.widest[a])
+    picks = below.searchsorted(_LEVELS * below[-1]).clip(max=len(places) - 1)
     scores = _SCORES.clip(-footprint.kernel.radius, footprint.kernel.radius)
-    quantiles: Floats = centres[order[picks]] + footprint.widest[a] * scores
+    quantiles: Floats = places[picks] + footprint.widest[a] * scores
     return quantiles
+
+
+def _cumulated(centres: Floats, weights: Floats, cell: float) -> tuple[Floats, Floats]:
+    """Places in order, and the weight up to each. Crowded centres are rounded to cells."""
+    low = centres.min()
+    if centres.max() - low < cell * len(centres):
+        masses = np.bincount(np.rint((centres - low) / cell).astype(np.intp), weights)
+        return low + cell * np.arange(len(masses)), masses.cumsum(dtype=np.float64)
+    order = np.argsort(centres)
+    return centres[order], weights[order].cumsum()
