@@ -5,6 +5,7 @@ A spike is spread over its grain. Where the column has none, it counts by its pr
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.stats import qmc
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.axes import Axis
-from dkde.common.density.kernel_sums import KernelSum, folded, kernel_sums
+from dkde.common.density.kernel_sums import KernelSum, coarsened, folded, kernel_sums
 from dkde.common.density.mixture import Mixture
 from dkde.common.density.on_axes import OnAxes
 from dkde.common.recorded import RecordedValues
@@ -32,8 +33,9 @@ def entropy(density: OnAxes) -> float:
 
 
 @np.errstate(invalid="ignore")
-def mutual_information(density: OnAxes) -> float:
-    """In nats, between the two axes."""
+def mutual_information(whole: OnAxes, axes: Sequence[int]) -> float:
+    """In nats, between two axes."""
+    density = coarsened(whole).marginal(axes)
     points, weights = _nodes(density)
     logs = _log_heights(density, points)
     for a in (0, 1):

@@ -9,6 +9,7 @@ from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
 from dkde.common.density.density import Density
 from dkde.common.density.kernels import Kernel
+from dkde.common.density.mixture import Mixture
 from dkde.common.density.on_axes import OnAxes
 from dkde.common.density.points import PointDensity
 from dkde.common.density.whitened import Whitened
@@ -30,7 +31,6 @@ class KernelSum:
     def of(cls, part: Density, share: float) -> Self:
         """The kernels of a part that has this share of the mass."""
         body, whitening = unwhitened(part)
-        body = body.coarsened()
         root = whitening.lower * body.bandwidth
         centres = whitening.centre + body.sources.columns.T @ whitening.lower.T
         weights = share * body.sources.weights
@@ -53,7 +53,21 @@ class KernelSum:
 
 def kernel_sums(density: OnAxes) -> list[KernelSum]:
     """Every part of a density."""
-    return list(map(KernelSum.of, density.unfolded.parts, density.unfolded.shares))
+    whole = coarsened(density).unfolded
+    return list(map(KernelSum.of, whole.parts, whole.shares))
+
+
+def coarsened(density: OnAxes) -> OnAxes:
+    """A density from as few kernels as its precision allows, but for its far tails."""
+
+    def own(part: Density) -> Density:
+        if isinstance(part, Whitened):
+            return Whitened(part.inner.coarsened(), part.whitening)
+        assert isinstance(part, PointDensity)
+        return part.coarsened()
+
+    whole = density.unfolded
+    return OnAxes(Mixture(list(map(own, whole.parts)), whole.shares), density.axes)
 
 
 def unwhitened(part: Density) -> tuple[PointDensity, Whitening]:

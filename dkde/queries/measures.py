@@ -151,4 +151,4 @@ class Measures(Distribution):
 
         axes = sorted({self._position(first), self._position(second)})
         require(len(axes) == 2, "mutual information needs two different columns")
-        return mutual_information(self._on_axes.marginal(axes))
+        return mutual_information(self._on_axes, axes)
