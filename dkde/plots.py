@@ -207,7 +207,8 @@ def picture(draw: Callable[[], Any], format: str) -> bytes:
     # Journals refuse Type 3 fonts, which are matplotlib's default.
     with pyplot.rc_context({"pdf.fonttype": 42}):
         draw()
-        pyplot.savefig(content, format=format, dpi=300)
+        # Unlike the figure's own method, `pyplot.savefig` would draw it once more afterwards.
+        pyplot.gcf().savefig(content, format=format, dpi=300)
     pyplot.close()
     return content.getvalue()
 
