@@ -23,6 +23,7 @@ from dkde.coordinator.by_rule import design_by_rule
 from dkde.coordinator.counts import column_counts, joint_counts
 from dkde.coordinator.design import Design
 from dkde.coordinator.level import Level
+from dkde.coordinator.rows_wanted import for_surveys
 from dkde.coordinator.stratified import stratified_design
 from dkde.coordinator.surveys import Shapes, Surveyor, surveyor_of
 from dkde.coordinator.wide import design_wide
@@ -42,6 +43,8 @@ _MOST_TURNS = 1e10
 def design_automatically(level: Level) -> Design:
     """The axes, strata and kernels that suit the rows."""
     columns, room = len(level.selection.columns), np.inf
+    if level.may_hold_rows:
+        level.held.wanted = for_surveys(level.options)
     if columns > NARROW:
         return design_wide(level)
     if level.options.budget:

@@ -4,8 +4,10 @@ import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import ClassVar, TypeVar
+
+import numpy as np
 
 from dkde.common import limits, memory
 from dkde.common.arrays import Floats
@@ -18,6 +20,7 @@ from dkde.common.models.options import Budget, FitOptions
 from dkde.common.models.report import BYTES_PER_VALUE
 from dkde.common.models.weighted_points import GridPoints, WeightedPoints
 from dkde.common.privacy.bumps import NoisySums
+from dkde.common.protocol.answers import moments_in
 from dkde.common.protocol.messages import (
     ALL,
     Contribution,
@@ -28,9 +31,12 @@ from dkde.common.protocol.messages import (
 )
 from dkde.common.strata import Strata, class_of
 from dkde.common.summaries.moments import Measure, Moments
+from dkde.common.summaries.precision import Precision
 from dkde.common.summaries.summary import Aggregator, expect_kind
+from dkde.coordinator import rows_wanted
 from dkde.coordinator.bandwidth.rules import choose_bandwidths
 from dkde.coordinator.design import Design
+from dkde.coordinator.held_rows import HeldRows
 from dkde.coordinator.model_size import foresee
 from dkde.coordinator.plan import plan, plan_inputs, tolerance_of
 from dkde.coordinator.sites import Sites
@@ -68,7 +74,9 @@ class Level:
         self.fingerprints: dict[str, int] = {}
         self.choosing_bytes: Counter[str] = Counter()  # sent for the automatic rule, by site
         self.notes: list[str] = []
+        self.held = HeldRows(sites.cancellation)
         self._labels: set[str] = set()
+        self._first_moments: Sequence[Moments] = ()
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -85,6 +93,17 @@ class Level:
         each = [site.left_out for site in self.contributions if site.left_out is not None]
         return sum(each, LeftOut()) if len(each) == len(self.contributions) else None
 
+    @property
+    def may_hold_rows(self) -> bool:
+        """Whether sites may send rows in place of summaries. A method or a budget forbids it."""
+        return self.name == "rows" and self.options.method == "auto" and not self.options.budget
+
+    @property
+    def extremes(self) -> tuple[Floats, Floats]:
+        """Each column's least and greatest value, from the first round at the level `rows`."""
+        lows, highs = zip(*((each.low, each.high) for each in self._first_moments), strict=True)
+        return reduce(np.minimum, lows), reduce(np.maximum, highs)
+
     def check_options(self) -> None:
         """Refuse what this level cannot do, before any site has worked or paid for it."""
         if self.options.dry_run:
@@ -96,15 +115,21 @@ class Level:
         return self.summarise_classes("counting rows", Measure(pairs), Moments, axes)[0]
 
     def summarise_classes(
-        self, purpose: str, aggregator: Aggregator, kind: type[T], axes: Sequence[Axis] = ()
+        self,
+        purpose: str,
+        aggregator: Aggregator,
+        kind: type[T],
+        axes: Sequence[Axis] = (),
+        precision: Precision | None = None,
     ) -> tuple[dict[str, T], Sequence[Contribution]]:
         """One round, with the same aggregator for every class. Also gives each site's part."""
-        self.sites.start_round(purpose)
-        reply = self.ask(Summarise(self.selection, {ALL: aggregator}, self.seed, maps_of(axes)))
+        question = Summarise(self.selection, {ALL: aggregator}, self.seed, maps_of(axes))
+        reply = self._round(purpose, replace(question, precision=precision))
         if not self.contributions:
             rows = (each for site in reply.sites for each in site.rows.items())
             require_one_spelling(self.selection, rows)
             self.contributions, self._labels = reply.sites, set(reply.summaries)
+            self._first_moments = moments_in(reply.summaries)
         if not self._labels:
             raise DataError(self._why_no_rows())
         expect(reply.summaries.keys() == self._labels, _ROWS_ARE_GONE)
@@ -129,11 +154,15 @@ class Level:
             aggregators = {key: placed(each, placements[key]) for key, each in by_part.items()}
             return self.summarise(purpose, aggregators, design.axes, design.strata)
 
+        if self.may_hold_rows:
+            self._want_rows_for(design, plans)
         if not self.sends_whole_grids:
             foresee(plans, partial(ask, "counting points"))
         reply = ask("gathering local models", {key: method for key, (_, method) in plans.items()})
 
-        payloads = self.choosing_bytes + Counter({s.name: s.payload_bytes for s in reply.sites})
+        payloads = Counter({site.name: site.payload_bytes for site in reply.sites})
+        payloads += self.choosing_bytes + self.held.payloads
+        spent = rows_wanted.ROUNDING_SHARE if self.held.are_rounded else 0
         # Each summary is let go as soon as it has been turned into points.
         summaries = dict(reply.summaries)
         del reply
@@ -141,7 +170,7 @@ class Level:
         points, methods, size = {}, {}, 0
         for key in list(summaries):
             (given, method), summary = plans[key], summaries.pop(key)
-            points[key] = own = method.weighted_points(summary, given)
+            points[key] = own = method.weighted_points(summary, replace(given, spent=spent))
             methods[key] = method.describe(summary)
             # A few frequencies may unfold into a large grid.
             if isinstance(own, GridPoints):
@@ -170,8 +199,8 @@ class Level:
         strata: Strata | None = None,
     ) -> Reply:
         """One round, in which each class, or each stratum of it, has its own aggregator."""
-        self.sites.start_round(purpose)
-        reply = self.ask(Summarise(self.selection, aggregators, self.seed, maps_of(axes), strata))
+        question = Summarise(self.selection, aggregators, self.seed, maps_of(axes), strata)
+        reply = self._round(purpose, question)
         # A class has rows in some of the strata, though perhaps not in all.
         answered = {class_of(key, strata) for key in reply.summaries}
         asked = {class_of(key, strata) for key in aggregators}
@@ -180,7 +209,7 @@ class Level:
 
     def ask(self, question: Summarise) -> Reply:
         """The sites' merged summaries, which must be of the same rows as in earlier rounds."""
-        return self.unchanged(self.sites.ask(question))
+        return self.unchanged(self.sites.ask(question, self.held.wanted, self.held.sites))
 
     def unchanged(self, reply: Reply) -> Reply:
         """The reply. Raises `DataError` if a site's rows are not those of its earlier replies."""
@@ -196,6 +225,28 @@ class Level:
     def why_no_class(self, label: str) -> str:
         """Why a declared class is not in the model."""
         return f"class {label!r} has no rows"
+
+    def _round(self, purpose: str, question: Summarise) -> Reply:
+        """The summaries of all the rows. No site is asked if the rows of all are held."""
+        reply = Reply(sites=self.held.sites)
+        if not reply.sites or self._sites_to_ask():
+            self.sites.start_round(purpose)
+            reply = self.ask(question)
+        return self.held.complete(question, reply, is_first=not self.contributions)
+
+    def _want_rows_for(self, design: Design, plans: rows_wanted.Plans) -> None:
+        """Prepare the last round, in which rounded rows must be fine enough for the tolerance."""
+        if self.held.are_rounded:
+            errors = rows_wanted.rounding_errors(design, plans, *self.held.rounded_range())
+            self.held.keep_if(lambda lost: bool((errors * 2.0**lost).sum(where=lost > 0) <= 1))
+        self.held.wanted = None
+        if rows := rows_wanted.most_rows(plans, self._sites_to_ask()):
+            errors = rows_wanted.rounding_errors(design, plans, *self.extremes)
+            self.held.wanted = rows_wanted.for_models(rows, errors, *self.extremes)
+
+    def _sites_to_ask(self) -> list[Contribution]:
+        held = {site.name for site in self.held.sites}
+        return [site for site in self.contributions if site.rows and site.name not in held]
 
     def _budget_left(self, budget: Budget, design: Design) -> Budget:
         spent = self.choosing_bytes

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dkde.common.errors import Error
-from dkde.common.protocol.messages import Question, Reply, Request
+from dkde.common.protocol.coded_rows import RowsWanted
+from dkde.common.protocol.messages import Contribution, Question, Reply, Request
 from dkde.common.protocol.node import Cancellation, Node
 from dkde.common.protocol.status import Describe
 from dkde.coordinator.attendance import Attendance
@@ -43,15 +44,27 @@ class Sites:
         if self.progress:
             self.progress(f"round {self.rounds}: {purpose}")
 
-    def ask(self, question: Question) -> Reply:
-        """The merged answer. Raises the sites' failures, or `Dropout`."""
-        reply = self.send(question)
+    def ask(
+        self,
+        question: Question,
+        rows_wanted: RowsWanted | None = None,
+        held: tuple[Contribution, ...] = (),
+    ) -> Reply:
+        """The merged answer. Raises the sites' failures, or `Dropout`.
+
+        The sites whose rows are `held` count as present, and are not asked.
+        """
+        names = {site.name for site in held}
+        others = tuple(name for name in self.attendance.expected if name not in names)
+        reply = Reply(sites=held).merge(self.send(question, rows_wanted, others))
         self.attendance.record(reply)
         return reply
 
-    def send(self, question: Question) -> Reply:
-        """The merged answer, with the failures still in it."""
-        expected, down = self.attendance.expected, self.attendance.down
+    def send(
+        self, question: Question, rows_wanted: RowsWanted | None = None, only: tuple[str, ...] = ()
+    ) -> Reply:
+        """The merged answer of all the sites or `only` some, with the failures still in it."""
+        expected, down = only or self.attendance.expected, self.attendance.down
         request = Request(
             question,
             self.analyst,
@@ -62,6 +75,7 @@ class Sites:
             self.fresh,
             self.reuse,
             self.snapshot,
+            rows_wanted=rows_wanted,
         )
         reply = self.node.ask(request, self.cancellation)
         for link in reply.links:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ from dkde.common.models.classes import in_class_order
 from dkde.common.summaries.bins import Bins
 from dkde.common.summaries.grid import largest_side
 from dkde.common.summaries.moments import Moments
+from dkde.common.summaries.precision import EXACT, SINGLE, Precision
 from dkde.common.summaries.summary import Aggregator
 from dkde.coordinator.level import Level
 
@@ -42,6 +43,7 @@ class Shapes:
     pooled: Sequence[ColumnHistogram]
     by_class: Sequence[Sequence[ColumnHistogram]]  # empty if there is one class
     moments: Mapping[str, Moments] = field(default_factory=dict)  # only at the level `rows`
+    precision: Precision | None = None  # in which the surveys see the values
 
     @property
     def of_classes(self) -> Sequence[Sequence[ColumnHistogram]]:
@@ -74,12 +76,14 @@ class Surveyor:
 
     def columns(self) -> Shapes:
         """A histogram of each column."""
-        surveys = self.ask("surveying the columns", SurveyColumns(self._column_cells), Survey)
-        pooled = reduce(Survey.merge, surveys.values())
+        surveys, pooled, precision = self._survey()
         each = [pooled, *surveys.values()] if len(surveys) > 1 else [pooled]
-        histograms = [[column.histogram() for column in survey.columns] for survey in each]
+        histograms = [survey.histograms(precision) for survey in each]
 
-        crowded = tuple(column.unresolved() for column in pooled.columns)
+        crowded = tuple(
+            np.empty((0, 2)) if dropped else column.unresolved()
+            for column, dropped in zip(pooled.columns, precision.dropped, strict=True)
+        )
         if self.room == np.inf and any(map(len, crowded)):
             closer = SurveyColumns(self._column_cells, crowded)
             finer = list(self.ask("looking closer at the columns", closer, Survey).values())
@@ -90,7 +94,7 @@ class Surveyor:
         rows = {label: survey.moments.count for label, survey in surveys.items()}
         weights = {label: survey.moments.weight for label, survey in surveys.items()}
         moments = {label: survey.moments for label, survey in surveys.items()}
-        return Shapes(rows, weights, histograms[0], histograms[1:], moments)
+        return Shapes(rows, weights, histograms[0], histograms[1:], moments, precision)
 
     def jointly(self, shapes: Shapes, axes: Sequence[Axis]) -> list[Pilot]:
         """For each class, cells that show how the columns are related."""
@@ -105,8 +109,28 @@ class Surveyor:
             and shapes.pooled[0].effective_count > sum(shapes.rows.values()) / 2
         )
         question = SurveyJointly(coder, capacity, sampled)
-        found = self.ask("surveying the columns jointly", question, JointCells, axes)
+        found = self.ask(
+            "surveying the columns jointly", question, JointCells, axes, shapes.precision
+        )
         return [found[label].cells.pilot(coder) for label in shapes.rows]
+
+    def _survey(self) -> tuple[dict[str, Survey], Survey, Precision]:
+        """Each class's survey, that of all, and the precision in which to read them.
+
+        Small sites round their rows, and the choices must not depend on which sites are small. So
+        a column is read in single precision, unless that shows steps or ties that need more.
+        """
+        question, held = SurveyColumns(self._column_cells), self.level.held
+        surveys = self.ask("surveying the columns", question, Survey)
+        pooled = reduce(Survey.merge, surveys.values())
+        needs_all = pooled.needs_all_bits(Precision.of(*self.level.extremes, SINGLE))
+        precision = Precision.of(*self.level.extremes, np.where(needs_all, EXACT, SINGLE))
+        if held.wanted and not held.keep_if(lambda lost: bool((lost <= precision.dropped).all())):
+            bits = np.where(needs_all, EXACT, held.wanted.bits)
+            held.wanted = replace(held.wanted, bits=tuple(bits.tolist()))
+            surveys = self.ask("surveying the columns exactly", question, Survey)
+            pooled = reduce(Survey.merge, surveys.values())
+        return surveys, pooled, precision
 
     @property
     def _column_cells(self) -> int:
@@ -114,11 +138,20 @@ class Surveyor:
         return int(min(self.room / cell_bytes, column_summary.DEFAULT_CAPACITY))
 
     def ask(
-        self, purpose: str, aggregator: Aggregator, kind: type[T], axes: Sequence[Axis] = ()
+        self,
+        purpose: str,
+        aggregator: Aggregator,
+        kind: type[T],
+        axes: Sequence[Axis] = (),
+        precision: Precision | None = None,
     ) -> dict[str, T]:
         """One survey, whose bytes count as the fit's. The classes are in order."""
+        if precision and not precision.dropped.any():
+            precision = None
         try:
-            summaries, sites = self.level.summarise_classes(purpose, aggregator, kind, axes)
+            summaries, sites = self.level.summarise_classes(
+                purpose, aggregator, kind, axes, precision
+            )
         except FormatError as error:
             if self.level.options.rule == "auto" and str(error).endswith("upgrade dkde"):
                 raise FormatError(f"{error} there, or fit with --bandwidth normal") from None

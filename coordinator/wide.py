@@ -16,6 +16,7 @@ from dkde.common.models.classes import in_class_order
 from dkde.common.models.coordinates import placed
 from dkde.common.models.metadata import ClassInfo
 from dkde.common.summaries.moments import Measure, Moments
+from dkde.common.summaries.precision import SINGLE, Precision
 from dkde.common.summaries.summary import expect_kind
 from dkde.coordinator.by_rule import design_by_rule, measure_on_axes
 from dkde.coordinator.design import Design
@@ -79,5 +80,6 @@ def _sample(level: Level, axes: Sequence[Axis], moments: Mapping[str, Moments]) 
     scales = tuple(Axis(scale=axis.scale) for axis in axes)
     coder = CellCoder(scales, centres - steps / 2, steps, spreads)
     question = SurveyJointly(coder, max(SAMPLE_ROWS // len(moments), _LEAST_CAPACITY))
-    found = Surveyor(level).ask("sampling the rows", question, JointCells, axes)
+    precision = Precision.of(*level.extremes, SINGLE)
+    found = Surveyor(level).ask("sampling the rows", question, JointCells, axes, precision)
     return {label: each.cells.pilot(coder) for label, each in found.items()}

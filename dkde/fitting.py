@@ -20,6 +20,7 @@ from dkde.common.models.requests import USUAL_PROBABILITIES, DescribeRequest
 from dkde.common.models.weighted_points import ScatteredPoints
 from dkde.common.placement import Placement
 from dkde.common.protocol import wire
+from dkde.common.protocol.answers import parts_of
 from dkde.common.protocol.group import Group
 from dkde.common.protocol.messages import Link, Reply, Request, Summarise
 from dkde.common.protocol.node import Cancellation
@@ -39,7 +40,6 @@ from dkde.points import is_table, own_rows
 from dkde.row_arrays import is_sequence, with_arrays
 from dkde.site_node.release_rows import ReleaseRows
 from dkde.site_node.rows import labelled_by_site, usable_rows
-from dkde.site_node.scan import parts_of
 
 # An array of up to so many rows, in more than so many columns, is probably transposed.
 _FEW_ROWS, _FEW_COLUMNS = 8, 5

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x64kde/proto/array.proto\x12\x07\x64kde.v1\"5\n\x05\x41rray\x12\x0f\n\x07\x65lement\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x64kde/proto/array.proto\x12\x07\x64kde.v1\"5\n\x05\x41rray\x12\x0f\n\x07\x65lement\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\'\n\x06Planes\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\x0e\n\x06planes\x18\x02 \x03(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,4 +24,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ARRAY']._serialized_start=35
   _globals['_ARRAY']._serialized_end=88
+  _globals['_PLANES']._serialized_start=90
+  _globals['_PLANES']._serialized_end=129
 # @@protoc_insertion_point(module_scope)

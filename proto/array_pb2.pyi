@@ -46,3 +46,28 @@ class Array(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Array: _TypeAlias = Array  # noqa: Y015
+
+@_typing.final
+class Planes(_message.Message):
+    """Integers, byte plane by byte plane. See common/planes.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    PLANES_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    @_builtins.property
+    def planes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        planes: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "planes", b"planes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Planes: _TypeAlias = Planes  # noqa: Y015

@@ -13,12 +13,13 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from dkde.proto import array_pb2 as dkde_dot_proto_dot_array__pb2
 from dkde.proto import axes_pb2 as dkde_dot_proto_dot_axes__pb2
 from dkde.proto import options_pb2 as dkde_dot_proto_dot_options__pb2
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64kde/proto/protocol.proto\x12\x07\x64kde.v1\x1a\x15\x64kde/proto/axes.proto\x1a\x18\x64kde/proto/options.proto\x1a\x19google/protobuf/any.proto\"\xc3\x01\n\x07Request\x12&\n\x08question\x18\x01 \x01(\x0b\x32\x14.google.protobuf.Any\x12\x0f\n\x07\x61nalyst\x18\x02 \x01(\t\x12\r\n\x05route\x18\x03 \x03(\t\x12\r\n\x05sites\x18\x04 \x03(\t\x12\x0c\n\x04skip\x18\x05 \x03(\t\x12\x0f\n\x07timeout\x18\x06 \x01(\x01\x12\r\n\x05\x66resh\x18\x07 \x01(\x08\x12\r\n\x05reuse\x18\x64 \x01(\x08\x12\x11\n\x08snapshot\x18\x82\x01 \x01(\x0c\x12\x11\n\x08\x65nds_fit\x18\x83\x01 \x01(\x08\"\x99\x02\n\tSummarise\x12%\n\tselection\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Selection\x12\x38\n\x0b\x61ggregators\x18\x02 \x03(\x0b\x32#.dkde.v1.Summarise.AggregatorsEntry\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\x1b\n\x04\x61xes\x18\x04 \x03(\x0b\x32\r.dkde.v1.Axis\x12\x1f\n\x06strata\x18\x05 \x01(\x0b\x32\x0f.dkde.v1.Strata\x12\x15\n\rcount_reasons\x18\n \x01(\x08\x1aH\n\x10\x41ggregatorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.google.protobuf.Any:\x02\x38\x01\"\xe9\x01\n\x05Reply\x12\x30\n\tsummaries\x18\x01 \x03(\x0b\x32\x1d.dkde.v1.Reply.SummariesEntry\x12$\n\x05sites\x18\x02 \x03(\x0b\x32\x15.dkde.v1.Contribution\x12\x1c\n\x05links\x18\x03 \x03(\x0b\x32\r.dkde.v1.Link\x12\"\n\x08\x66\x61ilures\x18\x04 \x03(\x0b\x32\x10.dkde.v1.Failure\x1a\x46\n\x0eSummariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.google.protobuf.Any:\x02\x38\x01\"\x88\x04\n\x0c\x43ontribution\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rpayload_bytes\x18\x02 \x01(\x04\x12-\n\x04rows\x18\x03 \x03(\x0b\x32\x1f.dkde.v1.Contribution.RowsEntry\x12\x14\n\x07\x64ropped\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x18\n\x0b\x66ingerprint\x18\x05 \x01(\x06H\x01\x88\x01\x01\x12\r\n\x05kinds\x18\x06 \x03(\t\x12\r\n\x05means\x18\x07 \x03(\x01\x12\x12\n\ndeviations\x18\x08 \x03(\x01\x12\x13\n\x06stored\x18\x64 \x01(\tH\x02\x88\x01\x01\x12\x1c\n\x0frows_per_person\x18\x65 \x01(\rH\x03\x88\x01\x01\x12\"\n\x08left_out\x18n \x01(\x0b\x32\x10.dkde.v1.LeftOut\x12\x11\n\tquantiles\x18x \x03(\x01\x12\x17\n\x0eholds_snapshot\x18\x8c\x01 \x01(\x08\x12\x19\n\x0brows_before\x18\x8d\x01 \x01(\x04H\x04\x88\x01\x01\x12,\n\rbeyond_limits\x18\x87\x01 \x03(\x0b\x32\x14.dkde.v1.BeyondLimit\x1a+\n\tRowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\n\n\x08_droppedB\x0e\n\x0c_fingerprintB\t\n\x07_storedB\x12\n\x10_rows_per_personB\x0e\n\x0c_rows_before\"g\n\x0b\x42\x65yondLimit\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x10\n\x08is_above\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05limit\x18\x04 \x01(\x01\x12\x0b\n\x03low\x18\x05 \x01(\x01\x12\x0c\n\x04high\x18\x06 \x01(\x01\"B\n\x07LeftOut\x12\x0f\n\x07missing\x18\x01 \x01(\x04\x12\x14\n\x0cout_of_range\x18\x02 \x01(\x04\x12\x10\n\x08\x66iltered\x18\x03 \x01(\x04\":\n\x04Link\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nbytes_down\x18\x02 \x01(\x04\x12\x10\n\x08\x62ytes_up\x18\x03 \x01(\x04\"6\n\x07\x46\x61ilure\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64kde/proto/protocol.proto\x12\x07\x64kde.v1\x1a\x16\x64kde/proto/array.proto\x1a\x15\x64kde/proto/axes.proto\x1a\x18\x64kde/proto/options.proto\x1a\x19google/protobuf/any.proto\"\xee\x01\n\x07Request\x12&\n\x08question\x18\x01 \x01(\x0b\x32\x14.google.protobuf.Any\x12\x0f\n\x07\x61nalyst\x18\x02 \x01(\t\x12\r\n\x05route\x18\x03 \x03(\t\x12\r\n\x05sites\x18\x04 \x03(\t\x12\x0c\n\x04skip\x18\x05 \x03(\t\x12\x0f\n\x07timeout\x18\x06 \x01(\x01\x12\r\n\x05\x66resh\x18\x07 \x01(\x08\x12\r\n\x05reuse\x18\x64 \x01(\x08\x12\x11\n\x08snapshot\x18\x82\x01 \x01(\x0c\x12\x11\n\x08\x65nds_fit\x18\x83\x01 \x01(\x08\x12)\n\x0brows_wanted\x18\x96\x01 \x01(\x0b\x32\x13.dkde.v1.RowsWanted\"I\n\nRowsWanted\x12\x0c\n\x04\x65\x61\x63h\x18\x01 \x01(\x04\x12\r\n\x05total\x18\x02 \x01(\x04\x12\x0c\n\x04\x62its\x18\x03 \x03(\r\x12\x10\n\x08\x63\x61utious\x18\x04 \x01(\x08\"g\n\tPrecision\x12\x1b\n\x03low\x18\x01 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1c\n\x04high\x18\x02 \x01(\x0b\x32\x0e.dkde.v1.Array\x12\x1f\n\x07\x64ropped\x18\x03 \x01(\x0b\x32\x0e.dkde.v1.Array\"\xc0\x02\n\tSummarise\x12%\n\tselection\x18\x01 \x01(\x0b\x32\x12.dkde.v1.Selection\x12\x38\n\x0b\x61ggregators\x18\x02 \x03(\x0b\x32#.dkde.v1.Summarise.AggregatorsEntry\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\x1b\n\x04\x61xes\x18\x04 \x03(\x0b\x32\r.dkde.v1.Axis\x12\x1f\n\x06strata\x18\x05 \x01(\x0b\x32\x0f.dkde.v1.Strata\x12\x15\n\rcount_reasons\x18\n \x01(\x08\x12%\n\tprecision\x18\x0b \x01(\x0b\x32\x12.dkde.v1.Precision\x1aH\n\x10\x41ggregatorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.google.protobuf.Any:\x02\x38\x01\"\xe9\x01\n\x05Reply\x12\x30\n\tsummaries\x18\x01 \x03(\x0b\x32\x1d.dkde.v1.Reply.SummariesEntry\x12$\n\x05sites\x18\x02 \x03(\x0b\x32\x15.dkde.v1.Contribution\x12\x1c\n\x05links\x18\x03 \x03(\x0b\x32\r.dkde.v1.Link\x12\"\n\x08\x66\x61ilures\x18\x04 \x03(\x0b\x32\x10.dkde.v1.Failure\x1a\x46\n\x0eSummariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.google.protobuf.Any:\x02\x38\x01\"\xb0\x04\n\x0c\x43ontribution\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rpayload_bytes\x18\x02 \x01(\x04\x12-\n\x04rows\x18\x03 \x03(\x0b\x32\x1f.dkde.v1.Contribution.RowsEntry\x12\x14\n\x07\x64ropped\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x18\n\x0b\x66ingerprint\x18\x05 \x01(\x06H\x01\x88\x01\x01\x12\r\n\x05kinds\x18\x06 \x03(\t\x12\r\n\x05means\x18\x07 \x03(\x01\x12\x12\n\ndeviations\x18\x08 \x03(\x01\x12\x13\n\x06stored\x18\x64 \x01(\tH\x02\x88\x01\x01\x12\x1c\n\x0frows_per_person\x18\x65 \x01(\rH\x03\x88\x01\x01\x12\"\n\x08left_out\x18n \x01(\x0b\x32\x10.dkde.v1.LeftOut\x12\x11\n\tquantiles\x18x \x03(\x01\x12\x17\n\x0eholds_snapshot\x18\x8c\x01 \x01(\x08\x12\x19\n\x0brows_before\x18\x8d\x01 \x01(\x04H\x04\x88\x01\x01\x12,\n\rbeyond_limits\x18\x87\x01 \x03(\x0b\x32\x14.dkde.v1.BeyondLimit\x12&\n\ncoded_rows\x18\t \x01(\x0b\x32\x12.dkde.v1.CodedRows\x1a+\n\tRowsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\n\n\x08_droppedB\x0e\n\x0c_fingerprintB\t\n\x07_storedB\x12\n\x10_rows_per_personB\x0e\n\x0c_rows_before\"\xaa\x01\n\tCodedRows\x12,\n\x05sizes\x18\x01 \x03(\x0b\x32\x1d.dkde.v1.CodedRows.SizesEntry\x12 \n\x07\x63odings\x18\x02 \x03(\x0b\x32\x0f.dkde.v1.Coding\x12\x1f\n\x06pieces\x18\x03 \x03(\x0b\x32\x0f.dkde.v1.Planes\x1a,\n\nSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x8c\x01\n\x06\x43oding\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\x12\x1e\n\x05table\x18\x03 \x01(\x0b\x32\x0f.dkde.v1.Planes\x12\x15\n\x08\x64\x65\x63imals\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07\x64ropped\x18\x05 \x01(\r\x12\x12\n\nis_rounded\x18\x06 \x01(\x08\x42\x0b\n\t_decimals\"g\n\x0b\x42\x65yondLimit\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x10\n\x08is_above\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05limit\x18\x04 \x01(\x01\x12\x0b\n\x03low\x18\x05 \x01(\x01\x12\x0c\n\x04high\x18\x06 \x01(\x01\"B\n\x07LeftOut\x12\x0f\n\x07missing\x18\x01 \x01(\x04\x12\x14\n\x0cout_of_range\x18\x02 \x01(\x04\x12\x10\n\x08\x66iltered\x18\x03 \x01(\x04\":\n\x04Link\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nbytes_down\x18\x02 \x01(\x04\x12\x10\n\x08\x62ytes_up\x18\x03 \x01(\x04\"6\n\x07\x46\x61ilure\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,26 +32,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPLY_SUMMARIESENTRY']._serialized_options = b'8\001'
   _globals['_CONTRIBUTION_ROWSENTRY']._loaded_options = None
   _globals['_CONTRIBUTION_ROWSENTRY']._serialized_options = b'8\001'
-  _globals['_REQUEST']._serialized_start=115
-  _globals['_REQUEST']._serialized_end=310
-  _globals['_SUMMARISE']._serialized_start=313
-  _globals['_SUMMARISE']._serialized_end=594
-  _globals['_SUMMARISE_AGGREGATORSENTRY']._serialized_start=522
-  _globals['_SUMMARISE_AGGREGATORSENTRY']._serialized_end=594
-  _globals['_REPLY']._serialized_start=597
-  _globals['_REPLY']._serialized_end=830
-  _globals['_REPLY_SUMMARIESENTRY']._serialized_start=760
-  _globals['_REPLY_SUMMARIESENTRY']._serialized_end=830
-  _globals['_CONTRIBUTION']._serialized_start=833
-  _globals['_CONTRIBUTION']._serialized_end=1353
-  _globals['_CONTRIBUTION_ROWSENTRY']._serialized_start=1235
-  _globals['_CONTRIBUTION_ROWSENTRY']._serialized_end=1278
-  _globals['_BEYONDLIMIT']._serialized_start=1355
-  _globals['_BEYONDLIMIT']._serialized_end=1458
-  _globals['_LEFTOUT']._serialized_start=1460
-  _globals['_LEFTOUT']._serialized_end=1526
-  _globals['_LINK']._serialized_start=1528
-  _globals['_LINK']._serialized_end=1586
-  _globals['_FAILURE']._serialized_start=1588
-  _globals['_FAILURE']._serialized_end=1642
+  _globals['_CODEDROWS_SIZESENTRY']._loaded_options = None
+  _globals['_CODEDROWS_SIZESENTRY']._serialized_options = b'8\001'
+  _globals['_REQUEST']._serialized_start=139
+  _globals['_REQUEST']._serialized_end=377
+  _globals['_ROWSWANTED']._serialized_start=379
+  _globals['_ROWSWANTED']._serialized_end=452
+  _globals['_PRECISION']._serialized_start=454
+  _globals['_PRECISION']._serialized_end=557
+  _globals['_SUMMARISE']._serialized_start=560
+  _globals['_SUMMARISE']._serialized_end=880
+  _globals['_SUMMARISE_AGGREGATORSENTRY']._serialized_start=808
+  _globals['_SUMMARISE_AGGREGATORSENTRY']._serialized_end=880
+  _globals['_REPLY']._serialized_start=883
+  _globals['_REPLY']._serialized_end=1116
+  _globals['_REPLY_SUMMARIESENTRY']._serialized_start=1046
+  _globals['_REPLY_SUMMARIESENTRY']._serialized_end=1116
+  _globals['_CONTRIBUTION']._serialized_start=1119
+  _globals['_CONTRIBUTION']._serialized_end=1679
+  _globals['_CONTRIBUTION_ROWSENTRY']._serialized_start=1561
+  _globals['_CONTRIBUTION_ROWSENTRY']._serialized_end=1604
+  _globals['_CODEDROWS']._serialized_start=1682
+  _globals['_CODEDROWS']._serialized_end=1852
+  _globals['_CODEDROWS_SIZESENTRY']._serialized_start=1808
+  _globals['_CODEDROWS_SIZESENTRY']._serialized_end=1852
+  _globals['_CODING']._serialized_start=1855
+  _globals['_CODING']._serialized_end=1995
+  _globals['_BEYONDLIMIT']._serialized_start=1997
+  _globals['_BEYONDLIMIT']._serialized_end=2100
+  _globals['_LEFTOUT']._serialized_start=2102
+  _globals['_LEFTOUT']._serialized_end=2168
+  _globals['_LINK']._serialized_start=2170
+  _globals['_LINK']._serialized_end=2228
+  _globals['_FAILURE']._serialized_start=2230
+  _globals['_FAILURE']._serialized_end=2284
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ mirrors a dataclass, which documents it. See common/protocol/wire.py.
 """
 
 from collections import abc as _abc
+from dkde.proto import array_pb2 as _array_pb2
 from dkde.proto import axes_pb2 as _axes_pb2
 from dkde.proto import options_pb2 as _options_pb2
 from google.protobuf import any_pb2 as _any_pb2
@@ -37,6 +38,7 @@ class Request(_message.Message):
     REUSE_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     ENDS_FIT_FIELD_NUMBER: _builtins.int
+    ROWS_WANTED_FIELD_NUMBER: _builtins.int
     analyst: _builtins.str
     timeout: _builtins.float
     fresh: _builtins.bool
@@ -51,6 +53,8 @@ class Request(_message.Message):
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def skip(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def rows_wanted(self) -> Global___RowsWanted: ...
     def __init__(
         self,
         *,
@@ -64,14 +68,72 @@ class Request(_message.Message):
         reuse: _builtins.bool = ...,
         snapshot: _builtins.bytes = ...,
         ends_fit: _builtins.bool = ...,
+        rows_wanted: Global___RowsWanted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question", "rows_wanted", b"rows_wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "ends_fit", b"ends_fit", "fresh", b"fresh", "question", b"question", "reuse", b"reuse", "route", b"route", "sites", b"sites", "skip", b"skip", "snapshot", b"snapshot", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "ends_fit", b"ends_fit", "fresh", b"fresh", "question", b"question", "reuse", b"reuse", "route", b"route", "rows_wanted", b"rows_wanted", "sites", b"sites", "skip", b"skip", "snapshot", b"snapshot", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Request: _TypeAlias = Request  # noqa: Y015
+
+@_typing.final
+class RowsWanted(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EACH_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
+    CAUTIOUS_FIELD_NUMBER: _builtins.int
+    each: _builtins.int
+    total: _builtins.int
+    cautious: _builtins.bool
+    @_builtins.property
+    def bits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        each: _builtins.int = ...,
+        total: _builtins.int = ...,
+        bits: _abc.Iterable[_builtins.int] | None = ...,
+        cautious: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits", b"bits", "cautious", b"cautious", "each", b"each", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RowsWanted: _TypeAlias = RowsWanted  # noqa: Y015
+
+@_typing.final
+class Precision(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def low(self) -> _array_pb2.Array: ...
+    @_builtins.property
+    def high(self) -> _array_pb2.Array: ...
+    @_builtins.property
+    def dropped(self) -> _array_pb2.Array: ...
+    def __init__(
+        self,
+        *,
+        low: _array_pb2.Array | None = ...,
+        high: _array_pb2.Array | None = ...,
+        dropped: _array_pb2.Array | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dropped", b"dropped", "high", b"high", "low", b"low"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped", b"dropped", "high", b"high", "low", b"low"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Precision: _TypeAlias = Precision  # noqa: Y015
 
 @_typing.final
 class Summarise(_message.Message):
@@ -104,6 +166,7 @@ class Summarise(_message.Message):
     AXES_FIELD_NUMBER: _builtins.int
     STRATA_FIELD_NUMBER: _builtins.int
     COUNT_REASONS_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     count_reasons: _builtins.bool
     @_builtins.property
@@ -114,6 +177,8 @@ class Summarise(_message.Message):
     def axes(self) -> _containers.RepeatedCompositeFieldContainer[_axes_pb2.Axis]: ...
     @_builtins.property
     def strata(self) -> _axes_pb2.Strata: ...
+    @_builtins.property
+    def precision(self) -> Global___Precision: ...
     def __init__(
         self,
         *,
@@ -123,10 +188,11 @@ class Summarise(_message.Message):
         axes: _abc.Iterable[_axes_pb2.Axis] | None = ...,
         strata: _axes_pb2.Strata | None = ...,
         count_reasons: _builtins.bool = ...,
+        precision: Global___Precision | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection", "strata", b"strata"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precision", b"precision", "selection", b"selection", "strata", b"strata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregators", b"aggregators", "axes", b"axes", "count_reasons", b"count_reasons", "seed", b"seed", "selection", b"selection", "strata", b"strata"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aggregators", b"aggregators", "axes", b"axes", "count_reasons", b"count_reasons", "precision", b"precision", "seed", b"seed", "selection", b"selection", "strata", b"strata"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -224,6 +290,7 @@ class Contribution(_message.Message):
     HOLDS_SNAPSHOT_FIELD_NUMBER: _builtins.int
     ROWS_BEFORE_FIELD_NUMBER: _builtins.int
     BEYOND_LIMITS_FIELD_NUMBER: _builtins.int
+    CODED_ROWS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     payload_bytes: _builtins.int
     dropped: _builtins.int
@@ -246,6 +313,8 @@ class Contribution(_message.Message):
     def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
     def beyond_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___BeyondLimit]: ...
+    @_builtins.property
+    def coded_rows(self) -> Global___CodedRows: ...
     def __init__(
         self,
         *,
@@ -264,10 +333,11 @@ class Contribution(_message.Message):
         holds_snapshot: _builtins.bool = ...,
         rows_before: _builtins.int | None = ...,
         beyond_limits: _abc.Iterable[Global___BeyondLimit] | None = ...,
+        coded_rows: Global___CodedRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "dropped", b"dropped", "fingerprint", b"fingerprint", "left_out", b"left_out", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "coded_rows", b"coded_rows", "dropped", b"dropped", "fingerprint", b"fingerprint", "left_out", b"left_out", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "beyond_limits", b"beyond_limits", "deviations", b"deviations", "dropped", b"dropped", "fingerprint", b"fingerprint", "holds_snapshot", b"holds_snapshot", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "beyond_limits", b"beyond_limits", "coded_rows", b"coded_rows", "deviations", b"deviations", "dropped", b"dropped", "fingerprint", b"fingerprint", "holds_snapshot", b"holds_snapshot", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dropped: _TypeAlias = _typing.Literal["dropped"]  # noqa: Y015
     _WhichOneofArgType__dropped: _TypeAlias = _typing.Literal["_dropped", b"_dropped"]  # noqa: Y015
@@ -291,6 +361,91 @@ class Contribution(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__stored) -> _WhichOneofReturnType__stored | None: ...
 
 Global___Contribution: _TypeAlias = Contribution  # noqa: Y015
+
+@_typing.final
+class CodedRows(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SizesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SIZES_FIELD_NUMBER: _builtins.int
+    CODINGS_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sizes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def codings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Coding]: ...
+    @_builtins.property
+    def pieces(self) -> _containers.RepeatedCompositeFieldContainer[_array_pb2.Planes]: ...
+    def __init__(
+        self,
+        *,
+        sizes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        codings: _abc.Iterable[Global___Coding] | None = ...,
+        pieces: _abc.Iterable[_array_pb2.Planes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codings", b"codings", "pieces", b"pieces", "sizes", b"sizes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CodedRows: _TypeAlias = CodedRows  # noqa: Y015
+
+@_typing.final
+class Coding(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
+    DECIMALS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    IS_ROUNDED_FIELD_NUMBER: _builtins.int
+    low: _builtins.float
+    high: _builtins.float
+    decimals: _builtins.int
+    dropped: _builtins.int
+    is_rounded: _builtins.bool
+    @_builtins.property
+    def table(self) -> _array_pb2.Planes: ...
+    def __init__(
+        self,
+        *,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+        table: _array_pb2.Planes | None = ...,
+        decimals: _builtins.int | None = ...,
+        dropped: _builtins.int = ...,
+        is_rounded: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_decimals", b"_decimals", "decimals", b"decimals", "table", b"table"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_decimals", b"_decimals", "decimals", b"decimals", "dropped", b"dropped", "high", b"high", "is_rounded", b"is_rounded", "low", b"low", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__decimals: _TypeAlias = _typing.Literal["decimals"]  # noqa: Y015
+    _WhichOneofArgType__decimals: _TypeAlias = _typing.Literal["_decimals", b"_decimals"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__decimals) -> _WhichOneofReturnType__decimals | None: ...
+
+Global___Coding: _TypeAlias = Coding  # noqa: Y015
 
 @_typing.final
 class BeyondLimit(_message.Message):

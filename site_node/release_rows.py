@@ -1,23 +1,19 @@
 """The level `rows`: whatever is asked about the served columns may leave."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
 
-import numpy as np
-
-from dkde.common.automatic.aggregators import Survey, SurveyColumns
-from dkde.common.automatic.column_summary import ColumnSummary
+from dkde.common import memory
 from dkde.common.errors import RefusedError
 from dkde.common.privacy.counts import CountNoisily
 from dkde.common.privacy.mask_protocol import Step
 from dkde.common.privacy.receipt import Receipt
-from dkde.common.protocol.messages import ALL, QUANTILES, Contribution, Reply, Request, Summarise
+from dkde.common.protocol.answers import finished, with_shape
+from dkde.common.protocol.coded_rows import COPIES, CodedRows, RowsWanted
+from dkde.common.protocol.messages import Contribution, Reply, Request, Summarise
 from dkde.common.protocol.node import Cancellation
 from dkde.common.protocol.status import Describe, SiteStatus, describing
 from dkde.common.protocol.tallies import TallyColumns
-from dkde.common.summaries.moments import Moments
-from dkde.common.summaries.summary import Summary
+from dkde.common.summaries.summary import joined_by_class
 from dkde.common.tables.shard import Shard
 from dkde.site_node.noisy import count_noisily, noisy_reply
 from dkde.site_node.rows import text_seed
@@ -38,7 +34,7 @@ class ReleaseRows:
         """Answer any question but a step of a masked run."""
         match question := request.question:
             case Summarise() | TallyColumns():
-                return self._from_snapshot(question, request.snapshot, cancellation)
+                return self._from_snapshot(question, request, cancellation)
             case CountNoisily():
                 return noisy_reply(self.name, count_noisily(self.shard, question, cancellation))
             case Receipt():
@@ -57,13 +53,14 @@ class ReleaseRows:
         raise RefusedError(f"it does not answer {type(question).__name__}")
 
     def _from_snapshot(
-        self, question: Summarise | TallyColumns, name: bytes, cancellation: Cancellation
+        self, question: Summarise | TallyColumns, request: Request, cancellation: Cancellation
     ) -> Reply:
+        name = request.snapshot
         with self.snapshots.read(self.shard, name) as shard:
             if isinstance(question, TallyColumns):
                 reply = tally_columns(shard, self.name, question, cancellation)
             else:
-                reply = self._summarise(shard, question, cancellation)
+                reply = self._summarise(shard, question, request.rows_wanted, cancellation)
         (own,), before = reply.sites, 0
         if holds_open(shard):
             own = replace(own, holds_snapshot=True)
@@ -74,53 +71,31 @@ class ReleaseRows:
             own = replace(own, rows_before=before)
         return Reply(reply.summaries, (own,))
 
-    def _summarise(self, shard: Shard, question: Summarise, cancellation: Cancellation) -> Reply:
+    def _summarise(
+        self,
+        shard: Shard,
+        question: Summarise,
+        wanted: RowsWanted | None,
+        cancellation: Cancellation,
+    ) -> Reply:
         seed = question.seed, text_seed(self.name)
-        found = scan_shard(shard, question, seed, cancellation, site=self.name)
-        summaries = {}
-        for label, summary in found.summaries.items():
-            cancellation.check()
-            if aggregator := question.aggregator_for(label):
-                summaries[label] = aggregator.finish(summary)
-        quantiles = _quantiles(question, summaries)
+        most = wanted.most_rows if wanted else 0
+        found = scan_shard(shard, question, seed, cancellation, site=self.name, most_kept=most)
+        summaries = finished(question, found.summaries, cancellation)
         own = Contribution(
             self.name,
-            sum(summary.payload_bytes for summary in summaries.values()) + 8 * len(quantiles),
+            sum(summary.payload_bytes for summary in summaries.values()),
             dict(found.rows),
             found.dropped,
             found.fingerprint if shard.may_change else None,
             found.kinds,
-            *_means_and_deviations(summaries),
             left_out=found.left_out,
-            quantiles=quantiles,
             beyond_limits=found.beyond_limits,
         )
-        return Reply(summaries, (own,))
-
-
-def _means_and_deviations(
-    summaries: Mapping[str, Summary],
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Of each column over all classes. Both are empty if the round gathers no moments."""
-    measured = [each.moments if isinstance(each, Survey) else each for each in summaries.values()]
-    classes = [each for each in measured if isinstance(each, Moments)]
-    if not classes:
-        return (), ()
-    moments = reduce(Moments.merge, classes)
-    return tuple(moments.mean.tolist()), tuple(moments.deviation.tolist())
-
-
-def _quantiles(question: Summarise, summaries: Mapping[str, Summary]) -> tuple[float, ...]:
-    """Quantiles of each column, read from the site's survey of all its rows."""
-    survey = question.aggregators.get(ALL)
-    surveys = [each for each in summaries.values() if isinstance(each, Survey)]
-    # A histogram with fewer cells is all that the budget can afford.
-    if not isinstance(survey, SurveyColumns) or survey.within or survey.capacity < QUANTILES:
-        return ()
-    quantiles: list[float] = []
-    for columns in zip(*(each.columns for each in surveys), strict=True):
-        histogram = reduce(ColumnSummary.merge, columns).histogram()
-        up_to = histogram.weights.cumsum()
-        cells = up_to.searchsorted((np.arange(QUANTILES) + 0.5) / QUANTILES * up_to[-1])
-        quantiles += histogram.places[cells].tolist()
-    return tuple(quantiles)
+        if wanted and found.kept:
+            with memory.reserved(COPIES * memory.held_by(found.kept), "code its rows"):
+                coded = CodedRows.of(joined_by_class(found.kept), wanted)
+            return Reply({}, (replace(own, coded_rows=coded, payload_bytes=coded.payload_bytes),))
+        own = with_shape(own, question, summaries)
+        size = own.payload_bytes + 8 * len(own.quantiles)
+        return Reply(summaries, (replace(own, payload_bytes=size),))

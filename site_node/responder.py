@@ -94,6 +94,7 @@ class Responder:
                 caller=caller,
                 bytes=size,
                 sites=[site.name for site in reply.sites],
+                rows_of=[site.name for site in reply.sites if site.coded_rows],
                 error=own.message if own else None,
                 question=question,
             )

@@ -1,16 +1,19 @@
 """What sites are asked, so that the automatic rule can choose."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from dkde.common.arrays import Floats
+from dkde.common.automatic.column_histogram import ColumnHistogram
 from dkde.common.automatic.column_summary import ColumnSummary, summarise_column
 from dkde.common.automatic.joint_cells import CellCoder
 from dkde.common.automatic.joint_summary import PilotSummary
 from dkde.common.errors import expect
 from dkde.common.summaries.moments import LARGEST, Measure, Moments
+from dkde.common.summaries.precision import Precision, keys_of
 from dkde.common.summaries.summary import Aggregator, Rows, Summary, expect_kind
 
 # Far above the default capacities. It bounds what a request can make a site hold.
@@ -31,6 +34,23 @@ class Survey(Summary):
     def merge(self, other: Self) -> Self:
         columns = tuple(map(ColumnSummary.merge, self.columns, other.columns))
         return type(self)(self.moments.merge(other.moments), columns)
+
+    def histograms(self, precision: Precision) -> list[ColumnHistogram]:
+        """Each column's histogram, which is the same if some sites rounded their rows as finely."""
+        histograms = []
+        for column, dropped in zip(self._rounded(precision), precision.dropped, strict=True):
+            own = column.histogram()
+            histograms.append(replace(own, recorded=np.empty(0)) if dropped else own)
+        return histograms
+
+    def needs_all_bits(self, precision: Precision) -> list[bool]:
+        """For each column, whether this precision shows that the exact values matter."""
+        columns = zip(self._rounded(precision), precision.dropped.tolist(), strict=True)
+        return [not dropped or column.needs_all_bits(dropped) for column, dropped in columns]
+
+    def _rounded(self, precision: Precision) -> Iterator[ColumnSummary]:
+        ends = keys_of(np.column_stack((precision.low, precision.high)))
+        return map(ColumnSummary.rounded, self.columns, precision.dropped.tolist(), ends)
 
     @property
     def payload_bytes(self) -> int:

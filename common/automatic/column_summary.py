@@ -14,15 +14,16 @@ from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.automatic.column_histogram import CROWDED_ROWS, CROWDED_SHARE, ColumnHistogram
+from dkde.common.automatic.grain import has_steps
 from dkde.common.compiled import compiled
+from dkde.common.summaries.precision import EXACT, MAGNITUDE, SINGLE, has_heavy_tie, values_of
 
 # A million normal rows then lie in cells under 1% of their distance from zero.
 DEFAULT_CAPACITY = 4096
 # The cdf may miss by this much whatever the number of rows.
 _LEAST_TIE = 0.002
-# Positions within a cell are summed without these last bits, so that the sums are exact.
-_IGNORED_BITS = 24
-_MAGNITUDE = 0x7FFFFFFFFFFFFFFF
+# Positions within a cell are summed without these last bits, which a small site may have dropped.
+_IGNORED_BITS = EXACT - SINGLE
 _GOLDEN = 0x9E3779B97F4A7C15  # Fibonacci hashing, which spreads consecutive cells evenly
 _WEIGHT, _OFFSET, _SQUARE = range(3)
 
@@ -45,17 +46,41 @@ class ColumnSummary:
 
     def histogram(self) -> ColumnHistogram:
         """The cells in the column's own units."""
-        lows, highs = _values(self.ends[:, 0]), _values(self.ends[:, 1])
+        lows, highs = values_of(self.ends[:, 0]), values_of(self.ends[:, 1])
         weights = self.sums[:, _WEIGHT].copy()
-        if self.shift > _IGNORED_BITS + 8:
+        if self.shift > _IGNORED_BITS + 4:
             offsets = (self.sums[:, _OFFSET] / weights + 0.5) * 2.0**_IGNORED_BITS
             keys = (self.ends[:, 0] >> self.shift << self.shift) + offsets.astype(np.int64)
-            places = _values(np.clip(keys, self.ends[:, 0], self.ends[:, 1]))
+            places = values_of(np.clip(keys, self.ends[:, 0], self.ends[:, 1]))
         else:
             places = lows + (highs - lows) / 2
         rows = weights**2 / self.sums[:, _SQUARE]
         recorded = lows if self.shift == 0 else np.union1d(lows, highs)
         return ColumnHistogram(lows, highs, places, weights, rows, recorded)
+
+    def rounded(self, dropped: int, extremes: Integers) -> "ColumnSummary":
+        """The summary of the values without their last bits. The keys of the extremes stay."""
+        if not dropped:
+            return self
+        own = self
+        if dropped > self.shift:
+            own = _coarsen(ColumnSummary(self.capacity, dropped, self.ends, self._sums_at(dropped)))
+        cells = own.ends >> dropped
+        # Towards zero, so that a round number stays as it is.
+        ends = np.where(cells < 0, (cells + 1 << dropped) - 1, cells << dropped)
+        for extreme in extremes:
+            ends[cells == extreme >> dropped] = extreme
+        return ColumnSummary(own.capacity, own.shift, ends, own.sums)
+
+    def needs_all_bits(self, dropped: int) -> bool:
+        """Whether a rounded summary shows steps, a heavy tie, or a cluster that may hide either."""
+        values, weights = values_of(self.ends), self.sums[:, _WEIGHT]
+        is_tie, rows = self.ends[:, 0] == self.ends[:, 1], weights**2 / self.sums[:, _SQUARE]
+        return (
+            has_steps(values[:, 0], 2.0 ** (dropped - EXACT))
+            or has_heavy_tie(values[is_tie, 0], rows[is_tie].round(6), round(rows.sum(), 3))
+            or len(self.unresolved()) > 0
+        )
 
     def unresolved(self) -> Floats:
         """Intervals [low, high), as (k, 2), that each put many rows of several values in one cell.
@@ -73,7 +98,9 @@ class ColumnSummary:
         crowded &= weights**2 > CROWDED_ROWS * self.sums[:, _SQUARE]
         crowded &= self.ends[:, 0] < self.ends[:, 1]
         cells = self.ends[crowded, 0] >> self.shift
-        return np.column_stack((_values(cells << self.shift), _values((cells + 1) << self.shift)))
+        return np.column_stack(
+            (values_of(cells << self.shift), values_of((cells + 1) << self.shift))
+        )
 
     def _sums_at(self, shift: int) -> Floats:
         """The sums, with positions counted from the start of the cells of a greater shift."""
@@ -112,11 +139,6 @@ def summarise_column(
             sums[:, _SQUARE] = sums[:, _WEIGHT]
         summary = _coarsen(ColumnSummary(capacity, summary.shift, ends[:used], sums[:used]))
     return summary
-
-
-def _values(keys: Integers) -> Floats:
-    bits: Integers = keys ^ ((keys >> 63) & _MAGNITUDE)
-    return bits.view(np.float64)
 
 
 def _coarsen(loose: ColumnSummary) -> ColumnSummary:
@@ -184,7 +206,7 @@ def _fill(
         weight = 1.0 if weights is None else weights[i]
         if weight == 0:
             continue
-        key = bits[i] ^ ((bits[i] >> 63) & _MAGNITUDE)
+        key = bits[i] ^ ((bits[i] >> 63) & MAGNITUDE)
         if key == -1:  # minus zero
             key = 0
         slot = np.uint64(key >> shift) * np.uint64(_GOLDEN) >> drop

@@ -48,6 +48,15 @@ def find_grain(histogram: ColumnHistogram) -> tuple[float | None, float]:
     return grain, origin
 
 
+def has_steps(values: Floats, error: float) -> bool:
+    """Whether increasing values that have this relative error may have a grain."""
+    if len(values) < _ENOUGH_VALUES:
+        return True
+    # The values are themselves multiples of about their error.
+    finest = error * float(np.abs(values[[0, -1]]).max()) / _TELLING_ERROR
+    return _decimal_grain(values, error, True)[0] > 0 or _lattice_grain(values)[0] > finest
+
+
 def _decimal_grain(values: Floats, error: float, trusted: bool) -> tuple[float, float]:
     """The greatest common divisor of values with few decimals, or 0."""
     typical = float(np.abs(values[len(values) // 4 : 1 + 3 * len(values) // 4]).max())

@@ -44,6 +44,7 @@ class PlanInput:
     bandwidth: Floats
     tolerance: float | None  # None only under a budget
     allowance: Allowance | None
+    spent: float = 0.0  # the share of the tolerance that went to rounding the sites' rows
 
     @property
     def dimensions(self) -> int:
@@ -53,7 +54,9 @@ class PlanInput:
     @property
     def precision(self) -> float:
         """The part of the error that is left to evaluating the model."""
-        return FINEST_PRECISION if self.tolerance is None else _EVALUATION_SHARE * self.tolerance
+        if self.tolerance is None:
+            return FINEST_PRECISION
+        return (_EVALUATION_SHARE - self.spent) * self.tolerance
 
     @property
     def bulk_deviation(self) -> Floats:

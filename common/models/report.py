@@ -17,7 +17,7 @@ class SiteReport:
     rows, dropped : int or None
         The rows that it used and left out. None if its level of release withholds them.
     payload_bytes : int
-        The size of its own summary. This is what counts against a budget.
+        The size of its own summaries or coded rows. This is what counts against a budget.
     bytes_up, bytes_down : int
         All that it sent to its parent and received from it, in all rounds.
     missing, out_of_range : int or None
@@ -89,7 +89,7 @@ class Report:
     --------
     >>> report = model.report
     >>> report.method, report.rows, report.rounds, report.tolerance
-    ('spline', 1000, 3, 0.0001)
+    ('spline', 1000, 1, 0.0001)
     """
 
     method: str

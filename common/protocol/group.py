@@ -29,7 +29,10 @@ class Group:
                 cycle = " → ".join((*request.route[request.route.index(self.name) :], self.name))
                 raise OptionError(f"the sites form a cycle: {cycle}")
             request = replace(request, route=(*request.route, self.name))
-        reply = _ask_all(self._members(request), request, cancellation)
+        members = self._members(request)
+        if request.rows_wanted:
+            request = replace(request, rows_wanted=request.rows_wanted.shared_by(len(members)))
+        reply = _ask_all(members, request, cancellation)
         cancellation.check()
         _refuse_double_counts(reply)
         return reply

@@ -12,8 +12,10 @@ from dkde.common.beyond_limits import BeyondLimit
 from dkde.common.columns import PLURALS, Kind, joint_kind
 from dkde.common.errors import expect
 from dkde.common.left_out import LeftOut
+from dkde.common.protocol.coded_rows import CodedRows, RowsWanted
 from dkde.common.protocol.selection import Selection
 from dkde.common.strata import Strata, part_keys
+from dkde.common.summaries.precision import Precision
 from dkde.common.summaries.summary import Aggregator, Summary, expect_kind
 
 T = TypeVar("T")
@@ -47,6 +49,7 @@ class Summarise(Question):
     axes: tuple[Axis, ...] = ()
     strata: Strata | None = None
     count_reasons: bool = False  # whether a masked share holds a `LeftOut`; 0.1.0 refuses this
+    precision: Precision | None = None  # to which the values are rounded before all else
 
     def __post_init__(self) -> None:
         columns = len(self.selection.columns)
@@ -89,6 +92,12 @@ class Request:
     reuse: bool = False
     snapshot: bytes = b""  # the name under which a site keeps the rows as it first read them
     ends_fit: bool = False  # with `Describe`: the snapshot need no longer be held open
+    rows_wanted: RowsWanted | None = None  # lets a small site at the level `rows` send its rows
+
+    def __post_init__(self) -> None:
+        if self.rows_wanted and isinstance(self.question, Summarise):
+            is_valid = len(self.rows_wanted.bits) == len(self.question.selection.columns)
+            expect(is_valid, "the request is for another number of columns")
 
 
 @dataclass(frozen=True)
@@ -111,6 +120,7 @@ class Contribution:
     holds_snapshot: bool = False  # whether it wants to be told when the fit ends
     rows_before: int | None = None  # of its whole shard at its last fit, if most are gone
     beyond_limits: tuple[BeyondLimit, ...] = ()
+    coded_rows: CodedRows | None = None  # in place of its share of the summaries
 
     def __post_init__(self) -> None:
         expect(all(count > 0 for count in self.rows.values()), "a count of rows is not positive")

@@ -148,7 +148,7 @@ class RemoteSite(ABC):
         expect(answered.issubset(request.sites or answered), "it holds a site that was not asked")
         found = set(reply.summaries)
         if isinstance(question := request.question, Summarise):
-            labels = {label for site in reply.sites for label in site.rows}
+            labels = {label for site in reply.sites if not site.coded_rows for label in site.rows}
             due = {each for each in labels if question.aggregator_for(question.keys_of(each)[0])}
             found = {class_of(key, question.strata) for key in found}
             widths = {0, len(question.selection.columns)}

@@ -16,6 +16,8 @@ from dkde.common.threads import slices
 _CHUNK = 2**15  # values that are mapped at one time, and stay in the cache
 _BLOCK = 256  # rows whose odds stay in the fastest cache
 _LEAST_LOG_ODDS = math.log(LEAST_ODDS)
+# A claim fades just above the least odds, so that rounding a row cannot make its weights jump.
+_STEEPNESS = 100.0
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 
 
@@ -93,7 +95,8 @@ def _divide(
             odds = scores[k]
             for i in range(count):
                 log_odds = odds[i] - best[i]
-                odds[i] = _exp(log_odds) if log_odds > _LEAST_LOG_ODDS else 0.0
+                fade = min(_STEEPNESS * (log_odds - _LEAST_LOG_ODDS), 1.0)
+                odds[i] = fade * _exp(log_odds) if log_odds > _LEAST_LOG_ODDS else 0.0
                 totals[i] += odds[i]
         values = own[first:]
         for i in range(count):

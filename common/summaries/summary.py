@@ -1,9 +1,12 @@
 """The two halves of every question about rows: an aggregator, and the summary that it makes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeVar
+
+import numpy as np
 
 from dkde.common.arrays import Floats
 from dkde.common.errors import FormatError, expect
@@ -90,6 +93,27 @@ def expect_kind(summary: Summary, kind: type[T]) -> T:
     if not isinstance(summary, kind):
         raise FormatError(f"it holds {type(summary).__name__} in place of {kind.__name__}")
     return summary
+
+
+def joined_by_class(batches: Iterable[Mapping[str, Rows]]) -> dict[str, Rows]:
+    """Each class's rows of several batches, as one batch without a seed."""
+    pieces = defaultdict(list)
+    for classes in batches:
+        for label, rows in classes.items():
+            pieces[label].append(rows)
+    return {label: _joined(each) for label, each in pieces.items()}
+
+
+def _joined(pieces: list[Rows]) -> Rows:
+    if len(pieces) == 1:
+        return pieces[0]
+    weights = [rows.weights for rows in pieces if rows.weights is not None]
+    counts = [rows.counts for rows in pieces if rows.counts is not None]
+    return Rows(
+        np.concatenate([rows.values for rows in pieces]),
+        np.concatenate(weights) if weights else None,
+        counts=np.concatenate(counts) if counts else None,
+    )
 
 
 def merge_all(

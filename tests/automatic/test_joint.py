@@ -78,7 +78,7 @@ def test_a_handful_of_rows_get_one_kernel_of_round_widths(count):
     assert (placement.shrinkage, placement.whitening) == (None, None)
     assert [axis.scale for axis in model.record.axes] == [None, None]
     assert placement.bandwidth == pytest.approx([float(f"{h:.0e}") for h in placement.bandwidth])
-    assert model.report.rounds == 2
+    assert model.report.rounds == 1
 
 
 def test_a_row_of_a_large_smooth_table_falls_in_few_strata():

@@ -48,7 +48,7 @@ def stratified_pdf(model, rows, points, weights=None, label=None):
         beyond[heights.argmin()] = False
         logs = np.where(beyond, -np.inf, logs + np.log(strata.shares)[:, None])
         parts = np.exp(logs - logs.max(axis=0))
-        parts[parts <= 0.01] = 0
+        parts *= np.clip(100 * np.log(np.maximum(parts, 0.01) / 0.01), 0, 1)
     weights = np.ones(len(z)) if weights is None else np.asarray(weights)
     parts *= weights / weights.sum() / parts.sum(axis=0)
     info, total = record.class_info(label) if label else record.classes[0], 0
@@ -78,7 +78,8 @@ def test_the_tolerance_holds(dimensions, method):
     table = skewed(1500, dimensions)
     model = dkde.fit([table[:100], table[100:]], bandwidth="auto", method=method)
     assert len(model.record.strata) > 1
-    assert model.report.rounds == min(dimensions, 2) + (method != "exact")
+    surveys = min(dimensions, 2)
+    assert model.report.rounds == {"auto": 1, "lattice": surveys + 1, "exact": surveys}[method]
     assert_holds_tolerance(model, table, model.report.tolerance or 1e-9)
 
 
@@ -140,10 +141,11 @@ def test_a_budget_too_small_for_a_survey_still_keeps_mass_above_zero():
     assert "too small to survey" in model.report.notes[0]
 
 
-def test_a_tight_cluster_far_from_zero_gets_a_closer_look():
+@pytest.mark.parametrize(("method", "rounds"), [("spline", 3), ("auto", 2)])
+def test_a_tight_cluster_far_from_zero_gets_a_closer_look(method, rounds):
     rng = np.random.default_rng(0)
-    model = dkde.fit(np.r_[rng.normal(size=20_000), rng.normal(1e6, 1, 20_000)], bandwidth="auto")
-    assert model.report.rounds == 3
+    model = dkde.fit(np.r_[rng.normal(size=20_000), rng.normal(1e6, 1, 20_000)], method=method)
+    assert model.report.rounds == rounds
     expected = stats.norm.pdf([0, 0, 1.5]) / 2
     np.testing.assert_allclose(model.pdf([0, 1e6, 1e6 + 1.5]), expected, rtol=0.05)
 

@@ -126,7 +126,10 @@ def test_a_whole_fit(seed, d, method, rule):
     model = dkde.Model(fitted)
     assert model.n == len(rows)
     np.testing.assert_allclose(model.bandwidth, pooled.bandwidth, rtol=1e-12)
-    np.testing.assert_allclose(model.pdf(rows), pooled.pdf(rows), rtol=1e-9)
+    expected = pooled.pdf(rows)
+    # Under `auto` a site may send rounded rows, which may take a tenth of the tolerance.
+    rounding = 0.1 * options["tolerance"] * expected.max() if method == "auto" else 0
+    np.testing.assert_allclose(model.pdf(rows), expected, rtol=1e-9, atol=rounding)
 
 
 def test_a_shard_that_changes_between_the_rounds_is_noticed():
@@ -138,10 +141,14 @@ def test_a_shard_that_changes_between_the_rounds_is_noticed():
             shard.batches = [np.vstack((rows[:-1], rows[:1]))]
 
     with pytest.raises(dkde.Error, match="site east: its shard has changed"):
-        rounds.fit(Group("", [ReleaseRows("east", shard)]), FitOptions.parse("x"), progress=edit)
+        rounds.fit(
+            Group("", [ReleaseRows("east", shard)]),
+            FitOptions.parse("x", method="spline"),
+            progress=edit,
+        )
 
 
-@pytest.mark.parametrize("options", [{}, {"bandwidth": "sj"}])
+@pytest.mark.parametrize("options", [{"method": "spline"}, {"bandwidth": "sj"}])
 def test_rows_that_vanish_between_the_rounds_are_noticed_without_a_fingerprint(options):
     shard = InBatches([mixture(100, 1)])
     shard.may_change = False
@@ -164,4 +171,4 @@ def test_a_site_that_stops_giving_its_fingerprint_is_noticed():
 
     sites = Group("", [ReleaseRows("east", shard)])
     with pytest.raises(dkde.Error, match="site east: its shard has changed"):
-        rounds.fit(sites, FitOptions.parse("x"), progress=replace_shard)
+        rounds.fit(sites, FitOptions.parse("x", method="spline"), progress=replace_shard)

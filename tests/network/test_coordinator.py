@@ -212,7 +212,7 @@ def test_a_shard_that_changes_is_noticed(servers, tmp_path):
     path, edits = write_rows(tmp_path, "east"), ["0.5,0.5\n"]
     federation = servers.federation(servers.site("east", path, wrap=Editor))
     with pytest.raises(errors.DataError, match="site east: its shard has changed"):
-        federation.fit("x", min_sites=1)
+        federation.fit("x", min_sites=1, method="spline")
     assert federation.fit("x", name="m").n == len(rows_of("east")["x"]) + 1
     write_rows(tmp_path, "east")
     with pytest.raises(errors.DataError, match="site east: its shard has changed"):

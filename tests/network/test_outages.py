@@ -14,6 +14,8 @@ from support.cluster import Cluster
 from support.servers import POINTS, assert_pools, write_rows
 
 TIMEOUT = 1.5
+# By default, such small sites would be asked only once.
+TWO_ROUNDS = {"method": "spline"}
 
 
 @pytest.fixture(scope="module")
@@ -51,13 +53,13 @@ def test_a_lost_site_fails_the_fit_by_name_and_costs_no_model(healthy, moment, f
     # Only west is named: the relay that waits for it is not taken for dead.
     cause = "has been silent for 1.5 s" if fault == "SIGSTOP" else "Connection refused"
     with pytest.raises(errors.UnreachableError, match=f"^site west: [^;]*{cause}$"):
-        healthy.federation.fit("x", name="whole", replace=True, timeout=TIMEOUT)
+        healthy.federation.fit("x", name="whole", replace=True, timeout=TIMEOUT, **TWO_ROUNDS)
     assert healthy.federation.download("whole") == before
 
 
 def test_a_partial_fit_starts_again_and_is_marked(healthy, caplog):
     healthy.fault.write_text("round2 SIGSTOP")
-    model = healthy.federation.fit("x", name="part", min_sites=1, timeout=TIMEOUT)
+    model = healthy.federation.fit("x", name="part", min_sites=1, timeout=TIMEOUT, **TWO_ROUNDS)
     assert (model.report.missing_sites, model.report.rounds) == (("west",), 4)
     assert_pools(model, ["east"])
 
@@ -71,7 +73,7 @@ def test_a_partial_fit_starts_again_and_is_marked(healthy, caplog):
 def test_a_site_that_comes_back_within_the_deadline_is_asked_again(healthy):
     healthy.fault.write_text("round2 SIGKILL")
     with ThreadPoolExecutor(1) as pool:
-        fit = pool.submit(healthy.federation.fit, "x", timeout=120)
+        fit = pool.submit(healthy.federation.fit, "x", timeout=120, **TWO_ROUNDS)
         assert healthy.west.popen.wait() == -signal.SIGKILL
         healthy.west.restart()
         assert_pools(fit.result(), ["east", "west"])

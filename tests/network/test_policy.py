@@ -68,11 +68,18 @@ def test_the_columns_bind_a_question_of_any_type():
 
 
 def test_the_audit_log_shows_the_surveys(servers):
-    model = servers.federation(servers.site("east")).fit(["x", "y"])
+    model = servers.federation(servers.site("east")).fit(["x", "y"], method="spline")
     _, *rounds = servers.audit("east")
     assert sum(entry["bytes"] for entry in rounds) == model.report.sites[0].bytes_up
     surveys = [entry["question"]["aggregators"][""]["type"] for entry in rounds[:-1]]
     assert surveys == ["SurveyColumns", "SurveyJointly"]
+    assert not any("rows_of" in entry for entry in rounds)
+
+
+def test_the_audit_log_shows_that_rows_left(servers):
+    model = servers.federation(servers.site("east")).fit(["x", "y"])
+    _, entry = servers.audit("east")
+    assert (entry["rows_of"], entry["bytes"]) == (["east"], model.report.bytes_up)
 
 
 def test_the_audit_log_says_who_asked_for_what_and_how_much_left(servers):

@@ -86,7 +86,7 @@ def test_nothing_leaves_a_site_whose_disk_is_full(running):
     assert_pools(federation.fit("x"), ["east"])
     assert audit.read_bytes().startswith(before)
     _cut_short, *later = audit.read_bytes().removeprefix(before).splitlines()
-    assert [json.loads(line)["event"] for line in later] == ["answered"] * 2
+    assert [json.loads(line)["event"] for line in later] == ["answered"]
 
 
 def test_a_taken_port_is_one_line(running):
@@ -176,7 +176,7 @@ def test_a_site_set_up_by_its_environment(running, tmp_path):
     north.popen.terminate()
     assert north.popen.wait() == 0
     events = [json.loads(line)["event"] for line in north.log.read_text().splitlines()]
-    assert events == ["serving", *["request"] * 3, "stopping", "stopped"]
+    assert events == ["serving", *["request"] * 2, "stopping", "stopped"]
 
 
 def test_a_query_loads_no_heavy_library(running):

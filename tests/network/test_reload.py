@@ -148,7 +148,7 @@ def test_a_fit_outlives_a_change_to_a_relay_s_children(servers, change):
     relay = servers.site("relay", children=addresses(leaf))
     federation = servers.federation(relay)
     with ThreadPoolExecutor(1) as pool:
-        fit = pool.submit(federation.fit, "x")
+        fit = pool.submit(federation.fit, "x", method="spline")
         wait_until(lambda: gate.waiting)
         if change == "add":
             relay.reload(addresses(leaf, servers.site("new", parent="relay")))

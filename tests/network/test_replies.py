@@ -148,9 +148,9 @@ SURVEY_LIES = {
 def test_the_stand_in_is_sound_in_a_survey(running):
     federation, liar = running
     liar.tell(lambda reply: (with_column() if liar.asked == 1 else honestly)(reply))
-    assert_pools(federation.fit("x"), ["east", "liar"])
+    assert_pools(federation.fit("x", method="spline"), ["east", "liar"])
     liar.tell(lambda reply: (with_cells() if liar.asked == 2 else honestly)(reply))
-    assert federation.fit(["x", "y"]).n == 400
+    assert federation.fit(["x", "y"], method="spline").n == 400
 
 
 @pytest.mark.parametrize("name", SURVEY_LIES)
@@ -158,7 +158,7 @@ def test_a_malformed_survey_fails_even_a_partial_fit_by_name(running, name):
     (federation, liar), (in_round, lie) = running, SURVEY_LIES[name]
     liar.tell(lambda reply: (lie if liar.asked == in_round else honestly)(reply))
     with pytest.raises(errors.FormatError, match=r"^site liar: "):
-        federation.fit(["x", "y"], name="m", min_sites=1)
+        federation.fit(["x", "y"], name="m", min_sites=1, method="spline")
     assert federation.models() == {}
 
 

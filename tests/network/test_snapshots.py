@@ -206,7 +206,7 @@ def test_a_transaction_lasts_as_long_as_its_fit(data, level):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        rounds.fit(Group("", sites), privacy.options(), progress=interrupt)
+        rounds.fit(Group("", sites), privacy.options(method="spline"), progress=interrupt)
     assert not opened
 
 

@@ -44,11 +44,13 @@ def test_a_tree_gives_the_pooled_result_and_names_every_site(servers, tree):
 
 
 @pytest.mark.parametrize("columns", [["x"], ["x", "y"]])
-def test_the_default_over_a_tree_is_that_of_the_pooled_rows(tree, columns):
+@pytest.mark.parametrize("method", ["auto", "spline"])
+def test_the_default_over_a_tree_is_that_of_the_pooled_rows(tree, columns, method):
     federation, _ = tree
     rows = pd.concat(pd.DataFrame(rows_of(name)) for name in TREE)[columns]
-    model, pooled = federation.fit(columns, name="m"), dkde.fit(rows, method="exact")
-    assert (model.report.rule, model.report.rounds) == ("auto", 1 + len(columns))
+    model, pooled = federation.fit(columns, name="m", method=method), dkde.fit(rows, method="exact")
+    rounds = 1 if method == "auto" else 1 + len(columns)
+    assert (model.report.rule, model.report.rounds) == ("auto", rounds)
     assert model.record.axes == pooled.record.axes
     expected = pooled.pdf(rows[::20])
     np.testing.assert_allclose(federation.pdf("m", rows[::20], exact=True), expected, rtol=1e-6)
@@ -92,7 +94,7 @@ def test_a_relay_whose_own_shard_is_down_still_relays(servers):
     leaf = servers.site("leaf", parent="relay")
     relay = servers.site("relay", children=addresses(leaf), wrap=lambda _: Down())
     model = servers.federation(relay, servers.site("other")).fit("x", min_sites=1)
-    assert (model.report.missing_sites, model.report.rounds) == (("relay",), 2)
+    assert (model.report.missing_sites, model.report.rounds) == (("relay",), 1)
     assert_pools(model, ["leaf", "other"])
 
 
