@@ -6,12 +6,13 @@ would. Leaving it out changes the covariance by a matrix of rank one, so nothing
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
 
 from dkde.common.arrays import Floats, Integers
-from dkde.common.outliers.parts import Part
+from dkde.common.outliers.parts import Part, squared_lengths
 from dkde.common.placement import Shrinkage
 
 # No row is taken to give more than this share of the variance in its own direction.
@@ -33,10 +34,10 @@ class Influence:
             self.offsets[rows], self.variance, self.on_centre[rows], self.on_covariance[rows]
         )
 
-    @property
+    @cached_property
     def squares(self) -> Floats:
         """The rows' squared Mahalanobis distances."""
-        return np.maximum((self.offsets**2).sum(axis=1) / self.variance, 1e-300)
+        return np.maximum(squared_lengths(self.offsets) / self.variance, 1e-300)
 
     @property
     def leverages(self) -> Floats:

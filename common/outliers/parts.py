@@ -149,3 +149,8 @@ class Part:
         widths = np.linalg.norm(self.root, axis=1)[walled]
         below, above = ndtr((walls[:, None, walled] - places[:, walled]) / widths)
         return -np.log(np.maximum(above - below, 1e-9)).sum(axis=1)
+
+
+def squared_lengths(offsets: Floats) -> Floats:
+    """Of each of (m, d) vectors. A plain sum along such short rows is slow."""
+    return np.einsum("ij,ij->i", offsets, offsets)

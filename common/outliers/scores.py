@@ -13,7 +13,7 @@ from dkde.common.density.mixture import Mixture
 from dkde.common.density.on_axes import to_scales
 from dkde.common.density.splines import Function
 from dkde.common.outliers.influence import Influence, influences
-from dkde.common.outliers.parts import Part
+from dkde.common.outliers.parts import Part, squared_lengths
 from dkde.common.outliers.shells import sum_by_shell
 from dkde.common.threads import slices
 
@@ -124,4 +124,4 @@ class Scorer:
 
 def _log_own_kernel(part: Part, places: Floats) -> Floats:
     """What a row would add to the density at its own place, if it lay wholly in the part."""
-    return part.log_peak - ((part.standard(places) - part.homes(places)) ** 2).sum(axis=1) / 2
+    return part.log_peak - squared_lengths(part.standard(places) - part.homes(places)) / 2
