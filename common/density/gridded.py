@@ -29,6 +29,7 @@ _FLOORED_NODES = 2**22
 _BYTES_A_FLOORED_NODE = 48
 # Nodes whose indices are worked out at one time.
 _SLICE = 2**18
+_NEAR_UNDERFLOW = 1e-250
 
 
 def grid_density(
@@ -67,10 +68,12 @@ class GridDensity(PointDensity):
         self._set_up(Sources(levels, codes, weights), kernel, bandwidth, precision)
 
     @cached_property
+    @np.errstate(over="ignore")
     def least_trusted(self) -> float:
         if not (self.kernel.is_gaussian and self.precision and self.dimensions <= 3):
             return math.inf
-        return self._tabulator().least_trusted(self.reach)
+        least = self._tabulator().least_trusted(self.reach)
+        return least if least > _NEAR_UNDERFLOW else math.inf
 
     def coarsened(self) -> PointDensity:
         if (coarse := self._coarsening) is None:
@@ -80,7 +83,7 @@ class GridDensity(PointDensity):
     @cached_property
     def _coarsening(self) -> Coarsening | None:
         # In fewer dimensions a table is built as quickly.
-        if self.dimensions != 3 or not 0 < (least := self.least_trusted) < math.inf:
+        if self.dimensions != 3 or (least := self.least_trusted) == math.inf:
             return None
         return Coarsening.of(self.sources, self.bandwidth, self.precision, self.reach, least)
 

@@ -67,3 +67,12 @@ def test_a_mixture_keeps_its_logarithm_between_and_beyond_its_parts(dimensions):
         for (nodes, places), width, share in zip(grids, widths, shares, strict=True)
     ]
     assert_allclose(Mixture(parts, shares).logpdf(points), np.logaddexp(*terms), atol=0.005, rtol=0)
+
+
+@pytest.mark.parametrize("unit", [1e-120, 1e120])
+def test_a_mixture_has_a_logarithm_where_its_pdf_is_out_of_range(unit):
+    nodes, places = binned(unit * rows_of("skewed", 30, 3), unit / 4)
+    part, points = GridDensity(*nodes, GAUSSIAN, np.full(3, unit), 1e-4), places[:5] + unit
+    expected = reference_logpdf(places / unit, points / unit, 1, weights=nodes[2])
+    found = Mixture([part, part], [1, 1]).logpdf(points)
+    assert_allclose(found, expected - 3 * np.log(unit), atol=1e-3, rtol=0)
