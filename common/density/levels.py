@@ -1,11 +1,11 @@
-"""The inverse queries: where a share of the mass ends, and which density encloses it."""
+"""The density whose contour encloses a share of the mass."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from dkde.common.arrays import Floats, Integers
-from dkde.common.density.density import Density, Flags
+from dkde.common.arrays import Floats
+from dkde.common.density.density import Density
 from dkde.common.density.heights import for_ranking
 
 # On each axis, by the number of axes.
@@ -15,47 +15,6 @@ _AGREEMENT = 2e-3
 # The share by which a draw's height may err. Such errors nearly cancel in a level.
 _HEIGHT_ERROR = 0.06
 _LARGEST_LOG = 700.0
-
-
-def quantile(density: Density, p: Floats) -> Floats:
-    """The least x with cdf(x) ≥ p, for a density of one axis. 0 and 1 give its support's ends."""
-    shares = np.asarray(p, np.float64).ravel()
-    (low,), (high,) = density.extent()
-    far = min(1e100 * float(high - low), 1e308) + max(abs(low), abs(high))
-    # Rounding may keep the cdf just short of 1.
-    targets = np.clip(shares, 1e-300, density.cdf(np.array([[far]]))[0] - 1e-15)
-    x = _first(lambda x: density.cdf(x[:, None]) >= targets, np.full(len(shares), -far), far)
-    for share, side, end in (0, 1, low), (1, -1, high):
-        if (shares == share).any() or (side * x < side * end).any():
-            # A table of the cdf blurs the support's edge, but no quantile lies beyond it.
-            start = _support_start(density, side, -far, side * end)
-            x[(shares == share) | (side * x < start)] = side * start
-    return x.reshape(np.shape(p))
-
-
-def _support_start(density: Density, side: int, far: float, near: float) -> float:
-    """Where the support begins, on an axis that points away from one side."""
-
-    def inside(x: Floats) -> Flags:
-        return density.logpdf(side * x[:, None]) > -np.inf
-
-    return -np.inf if inside(np.array([far]))[0] else _first(inside, np.array([far]), near)[0]
-
-
-def _first(holds: Callable[[Floats], Flags], starts: Floats, end: float) -> Floats:
-    """The least floats after `starts` from which a condition holds, or else `end`."""
-    # Halving the floats between the ends, not the distance, takes 64 steps whatever the outliers.
-    below, above = (_ranks(x.view(np.int64)) for x in (starts, np.full_like(starts, end)))
-    for _ in range(64):
-        middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        reached = holds(_ranks(middle).view(np.float64))
-        below, above = np.where(reached, below, middle), np.where(reached, middle, above)
-    return _ranks(above).view(np.float64)
-
-
-def _ranks(bits: Integers) -> Integers:
-    """Turn the bits of floats into integers in the same order, or back."""
-    return bits ^ ((bits >> 63) & (2**63 - 1))
 
 
 @np.errstate(divide="ignore", invalid="ignore")
