@@ -25,6 +25,8 @@ from dkde.common.limits import NARROW
 
 # So many sources are summed about as quickly as a sample of them is planned and summed.
 _FEW_SOURCES = 2**14
+# So are this many divided by the error, since a finer estimate needs a larger sample.
+_FEW_FOR_AN_ERROR = 400
 
 
 class PointDensity(Density):
@@ -74,7 +76,9 @@ class PointDensity(Density):
         return self._evaluator.logpdf(points)
 
     def estimated(self, error: float) -> Density:
-        return self if self._sampled_sums is None else _Estimated(self, self._sampled_sums, error)
+        if len(self.sources.weights) * error < _FEW_FOR_AN_ERROR or self._sampled_sums is None:
+            return self
+        return _Estimated(self, self._sampled_sums, error)
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         tabulator = self._tabulator()
