@@ -51,6 +51,7 @@ def rehearse() -> None:
     model = dkde.fit([rows, rows], bandwidth=1, method="spline")
     model.pdf(rows[:1])
     model.cdf(rows[:1])
+    model.cluster(rows)
     model.sample(1)
     model.pdf(np.tile(rows, (50, 1)))
     model.marginal("x0").quantile(0.5)
