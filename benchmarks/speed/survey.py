@@ -136,7 +136,7 @@ def _in_process(case: Case, folder: Path) -> dict[str, float]:
     times = {name: seconds(job) for name, job in jobs.items()}
     for name, query in queries(case, folder).items():
         # Some models do not count their rows, or have too few near a value.
-        with suppress(dkde.DataError):
+        with suppress(dkde.DataError, dkde.OptionError):
             times[name] = seconds(partial(query, dkde.load(path)))
     return times
 
