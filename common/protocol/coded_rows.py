@@ -214,7 +214,7 @@ class CodedRows:
         expect((columns[dimensions:] > 0).all(), _DAMAGED)
         return {
             label: Rows(
-                part[:dimensions].T,
+                np.asfortranarray(part[:dimensions].T),
                 part[dimensions] if has_weights else None,
                 counts=part[-1] if has_counts else None,
             )
