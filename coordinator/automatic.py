@@ -44,7 +44,7 @@ def design_automatically(level: Level) -> Design:
     """The axes, strata and kernels that suit the rows."""
     columns, room = len(level.selection.columns), np.inf
     if level.may_hold_rows:
-        level.held.wanted = for_surveys(level.options)
+        level.held.want(for_surveys(level.options))
     if columns > NARROW:
         return design_wide(level)
     if level.options.budget:

@@ -35,7 +35,7 @@ class HeldRows:
     """Those of one fit."""
 
     cancellation: Cancellation
-    wanted: RowsWanted | None = None  # what the next round tells the sites
+    wanted: RowsWanted | None = None  # in the next round only
     payloads: Counter[str] = field(default_factory=Counter)  # the rows' bytes, by site
     _held: dict[str, _Held] = field(default_factory=dict)
 
@@ -48,6 +48,11 @@ class HeldRows:
     def are_rounded(self) -> bool:
         """Whether any value is not exact."""
         return any(each.lost.any() for each in self._held.values())
+
+    def want(self, wanted: RowsWanted) -> None:
+        """Let sites send rows in the next round, as far as those that are held leave room."""
+        held = sum(len(rows.values) for own in self._held.values() for rows in own.classes.values())
+        self.wanted = replace(wanted, total=max(wanted.total - held, 0))
 
     def rounded_range(self) -> tuple[Floats, Floats]:
         """Each column's least and greatest value, apart from each site's own, which are exact."""
@@ -71,6 +76,7 @@ class HeldRows:
     def complete(self, question: Summarise, reply: Reply, *, is_first: bool) -> Reply:
         """Keep any rows in the reply, and add the summaries of all that are held."""
         sites = {site.name: self._keep(site, question) for site in reply.sites}
+        self.wanted = None
         if not self._held:
             return reply
 

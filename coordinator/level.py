@@ -239,10 +239,9 @@ class Level:
         if self.held.are_rounded:
             errors = rows_wanted.rounding_errors(design, plans, *self.held.rounded_range())
             self.held.keep_if(lambda lost: bool((errors * 2.0**lost).sum(where=lost > 0) <= 1))
-        self.held.wanted = None
         if rows := rows_wanted.most_rows(plans, self._sites_to_ask()):
             errors = rows_wanted.rounding_errors(design, plans, *self.extremes)
-            self.held.wanted = rows_wanted.for_models(rows, errors, *self.extremes)
+            self.held.want(rows_wanted.for_models(rows, errors, *self.extremes))
 
     def _sites_to_ask(self) -> list[Contribution]:
         held = {site.name for site in self.held.sites}

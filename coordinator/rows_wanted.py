@@ -26,11 +26,13 @@ ROUNDING_SHARE = 0.1
 # All the rows that a coordinator holds for one fit have at most so many values, in 64 MB.
 _MOST_VALUES = 2**23
 # From so many rows up, a site's surveys and model are together smaller than its rows.
-_SURVEYED_ROWS, _SURVEYED_WIDE_ROWS = {1: 50_000, 2: 120_000, 3: 300_000}, 15_000
+_SURVEYED_ROWS, _SURVEYED_WIDE_ROWS = {1: 60_000, 2: 120_000, 3: 300_000}, 15_000
 # Each class has surveys of its own.
 _USUAL_CLASSES = 4
 # Beyond single precision, what narrow kernels may need, so that one message does for all rounds.
 _FURTHER_BITS = 2
+# However loose the tolerance, rounding hardly shows beside the method's own error.
+_LEAST_BITS = 18
 # Bins that take less than this are not worth saving.
 _FEW_BYTES = 3000
 # A node's weight and its share of the runs, with a margin for tails that are longer than normal.
@@ -56,7 +58,7 @@ def for_models(rows: int, errors: Floats, low: Floats, high: Floats) -> RowsWant
     with np.errstate(divide="ignore"):
         may_drop = np.floor(-np.log2(len(errors) * errors))
     widths = Precision.of(low, high, 0).dropped
-    bits = np.where(may_drop > 0, np.maximum(widths - may_drop, 1), EXACT).astype(int)
+    bits = np.where(may_drop > 0, np.maximum(widths - may_drop, _LEAST_BITS), EXACT).astype(int)
     return RowsWanted(rows, _MOST_VALUES // len(bits), tuple(bits.tolist()))
 
 

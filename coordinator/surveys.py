@@ -25,6 +25,7 @@ from dkde.common.summaries.moments import Moments
 from dkde.common.summaries.precision import EXACT, SINGLE, Precision
 from dkde.common.summaries.summary import Aggregator
 from dkde.coordinator.level import Level
+from dkde.coordinator.rows_wanted import for_surveys
 
 T = TypeVar("T")
 
@@ -125,9 +126,9 @@ class Surveyor:
         pooled = reduce(Survey.merge, surveys.values())
         needs_all = pooled.needs_all_bits(Precision.of(*self.level.extremes, SINGLE))
         precision = Precision.of(*self.level.extremes, np.where(needs_all, EXACT, SINGLE))
-        if held.wanted and not held.keep_if(lambda lost: bool((lost <= precision.dropped).all())):
-            bits = np.where(needs_all, EXACT, held.wanted.bits)
-            held.wanted = replace(held.wanted, bits=tuple(bits.tolist()))
+        if not held.keep_if(lambda lost: bool((lost <= precision.dropped).all())):
+            wanted = for_surveys(self.level.options)
+            held.want(replace(wanted, bits=tuple(np.where(needs_all, EXACT, wanted.bits).tolist())))
             surveys = self.ask("surveying the columns exactly", question, Survey)
             pooled = reduce(Survey.merge, surveys.values())
         return surveys, pooled, precision

@@ -39,6 +39,8 @@ _TIE_PROBES, _FEW_PROBES = 2**13, 2**9
 _MOST_STEPS = 2**26
 # About what a value's sign and exponent take when they are deflated.
 _SIGN_AND_EXPONENT_BITS = 3
+# The automatic rule reads so few values exactly, as they cannot show whether they have a grain.
+_HANDFUL = 8
 # Short columns are packed together, because each piece has a header.
 _PIECE_VALUES = 256
 _DAMAGED = "its rows are damaged"
@@ -88,7 +90,7 @@ class Coding:
             return cls(low, high, decimals=decimals)
         sample = np.sort(values[:: len(values) // (_TIE_PROBES if cautious else _FEW_PROBES) + 1])
         distinct = 1 + np.count_nonzero(sample[1:] != sample[:-1])
-        must_be_exact = not dropped
+        must_be_exact = not dropped or (cautious and len(values) < _HANDFUL)
         if cautious and distinct < len(sample):
             must_be_exact |= has_heavy_tie(*np.unique(sample, return_counts=True), len(sample))
         if decimals is not None and must_be_exact:

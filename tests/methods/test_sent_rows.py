@@ -141,8 +141,10 @@ def test_a_tie_that_shows_only_in_the_pooled_rows_is_asked_for_exactly():
 
 
 @pytest.mark.parametrize("shape", ["smooth", "rounded"])
-def test_only_the_sites_that_sent_summaries_are_asked_again(shape, monkeypatch):
-    monkeypatch.setattr(rows_wanted, "_MOST_VALUES", 4000)
+@pytest.mark.parametrize("room", [4000, 16_000])
+def test_only_the_sites_that_sent_summaries_are_asked_again(shape, room, monkeypatch):
+    """With the larger room, the large site's rows fit once it is the only one that is asked."""
+    monkeypatch.setattr(rows_wanted, "_MOST_VALUES", room)
     rows = rows_of(shape, 6000, 2)
     small, large = Tapped(site("small", rows[:500])), Tapped(site("large", rows[500:]))
     model = fit_nodes([small, large])

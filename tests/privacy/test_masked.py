@@ -281,5 +281,5 @@ def test_a_site_outside_the_roster_may_be_down_and_is_waited_for_once():
 
 def test_an_ordinary_fit_still_takes_two_rounds():
     nodes = [ReleaseRows(name, open_shard(rows)) for name, rows in TABLES.items()]
-    assert fit(nodes).report.rounds == 2
+    assert fit(nodes, method="spline").report.rounds == 2
     assert dkde.fit(list(TABLES.values()), ["x"]).report.release == "rows"
