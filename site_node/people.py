@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dkde.common.arrays import Flags, Integers
+from dkde.common.labels import folded
 from dkde.common.protocol.selection import Selection
 from dkde.common.tables.raw_shard import RawShard, uses_of
 from dkde.common.tables.shard import Batch, Shard
@@ -44,9 +45,9 @@ class PeopleShard(Shard):
 
     def _within_cap(self, codes: Integers, names: list[str], seen: Counter[str]) -> Flags:
         """Which rows to keep, given the rows `seen` so far, to which these are added."""
-        kept = np.zeros(len(codes), bool)
+        kept, people = np.zeros(len(codes), bool), list(map(folded, names))
         for row, code in enumerate(codes.tolist()):
             if code >= 0:
-                seen[names[code]] += 1
-                kept[row] = seen[names[code]] <= self.cap
+                seen[people[code]] += 1
+                kept[row] = seen[people[code]] <= self.cap
         return kept

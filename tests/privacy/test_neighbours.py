@@ -183,3 +183,9 @@ def test_a_column_that_is_declared_as_text_is_compared_as_written(tmp_path, cond
     shard = SourceShard([str(tmp_path / "a")], reading=Reading({"y": "text"}))
     (batch,) = shard.read(Selection(("x",), where=(Condition.parse(condition),)), lenient=True)
     assert batch.values[~np.isnan(batch.values)].tolist() == met
+
+
+def test_a_person_is_capped_however_their_identifier_is_spelt():
+    rows = {"id": ["ab1", "AB1", " Ab1", "cd2"], "x": [1.0, 2.0, 3.0, 4.0]}
+    (batch,) = PeopleShard(open_shard(rows), "id", 2).read(Selection(("x",)))
+    np.testing.assert_array_equal(batch.values[:, 0], [1, 2, np.nan, 4])
