@@ -132,7 +132,7 @@ def test_a_tight_tolerance_asks_again_for_more_bits():
 
 
 def test_a_tie_that_shows_only_in_the_pooled_rows_is_asked_for_exactly():
-    shards = np.array_split(rows_of("smooth", 60, 1), 10)
+    shards = np.array_split(rows_of("smooth", 100, 1), 10)
     for shard in shards:
         shard[:3] = np.pi
     model = dkde.fit(shards)
