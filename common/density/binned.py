@@ -20,20 +20,18 @@ _MOST_CELLS = 2**24
 
 
 def binned(density: PointDensity, step: float) -> PointDensity:
-    """The density on nodes `step` bandwidths apart, if that saves work.
+    """The density on nodes at most `step` bandwidths apart, if that saves work.
 
-    It errs by step⁴/240 of a lone kernel's peak on each axis. An exact density is left as it is.
+    It errs by step⁴/240 of a lone kernel's peak on each axis, and never by more than its precision.
     """
-    sources, cell = density.sources, step * density.bandwidth
+    sources = density.sources
+    if not (density.precision and density.kernel.is_gaussian) or sources.weights.min() < 0:
+        return density
+    step = min(step, (240 * density.precision / density.dimensions) ** 0.25)
+    cell = step * density.bandwidth
     low, high = sources.box
     cells = np.ceil((high - low) / cell)
-    if (
-        not density.kernel.is_gaussian
-        or sources.weights.min() < 0
-        or density.precision < density.dimensions * step**4 / 240
-        or max(map(len, sources.levels)) < _WORTH_BINNING
-        or cells.max() > _MOST_CELLS
-    ):
+    if max(map(len, sources.levels)) < _WORTH_BINNING or cells.max() > _MOST_CELLS:
         return density
     shape = tuple(int(count) + CUBIC + 1 for count in cells)
     grid = Grid(tuple(low), tuple(cell), (-CUBIC // 2,) * len(cell), shape)

@@ -84,9 +84,10 @@ def folded(places: Floats, axis: Axis) -> Floats:
     if axis.period:
         return axis.forward(places)
     if np.isfinite(high - low):
-        inside = (low <= places) & (places <= high)
-        phase = np.mod(places - low, 2 * (high - low))
-        return np.where(inside, places, high - np.abs(phase - (high - low)))
+        outside, places = (places < low) | (places > high), places.copy()
+        phase = np.mod(places[outside] - low, 2 * (high - low))
+        places[outside] = high - np.abs(phase - (high - low))
+        return places
     places = np.where(places < low, 2 * low - places, places)
     return np.where(places > high, 2 * high - places, places)
 
