@@ -33,7 +33,9 @@ def counts_of(fitted: FittedModel, label: str, columns: Sequence[int]) -> RowCou
         names = ", ".join(metadata.columns[each] for each in columns)
         raise OptionError(
             f"the model does not count its rows over {names}; that takes a fit of at most "
-            f"{MOST_COLUMNS} columns, with ten rows or more, and without a small budget"
+            f"{MOST_COLUMNS} columns, with ten rows or more, and without a small budget. "
+            "Over about 10,000 rows a class, columns that are not rounded need a named rule, "
+            "such as the bandwidth normal"
         )
     return _from_points(fitted, metadata.classes[number], list(columns))
 
