@@ -29,6 +29,8 @@ _AXES = 8
 _CENTRES = 8192
 # The distance from a centre to its last neighbour is usually so many bandwidths.
 _BANDWIDTHS_TO_NEIGHBOURS = 3.5
+# Centres that are closer than so many of the model's bandwidths coincide.
+_TIED = 1e-6
 # The share of a projected sum that may be left out.
 _PRECISION = 1e-3
 # A coordinate is clipped to this, so that an infinite one keeps its direction.
@@ -46,12 +48,12 @@ class _Kernels:
         assert isinstance(part, PointDensity)
         body = part.positive()
         self.columns, self.weights = body.sources.columns, share * body.sources.weights
-        self.root = self.lower * body.bandwidth  # of the kernel's covariance
+        self.variances = np.square(self.lower * body.bandwidth).sum(axis=1)  # of a kernel
 
     def even_sample(self, step: float) -> Floats:
-        """The centres at each step along the weights, each once, as (m, d)."""
+        """The centres at each step along the weights, as (m, d)."""
         passed = self.weights.cumsum()
-        picks = np.unique(passed[:-1].searchsorted(np.arange(step / 2, passed[-1], step)))
+        picks = passed[:-1].searchsorted(np.arange(step / 2, passed[-1], step))
         return self.origin + self.columns[:, picks].T @ self.lower.T
 
 
@@ -66,10 +68,11 @@ class ProjectedClusters:
             )
         self._axes, self._rows, whole = density.axes, rows, density.unfolded
         self._parts = parts = list(map(_Kernels, whole.parts, whole.shares))
-        kernel = sum(part.weights.sum() * part.root @ part.root.T for part in parts)
-        sample = np.concatenate([part.even_sample(1 / _CENTRES) for part in parts])
+        widths = np.sqrt(whole.shares @ [part.variances for part in parts])
+        step = 1 / min(max(rows, len(parts)), _CENTRES)
+        sample = np.concatenate([part.even_sample(step) for part in parts])
         self._middle = np.median(sample, axis=0)
-        matrix = _leading_axes(sample - self._middle, np.linalg.cholesky(kernel))
+        matrix = _leading_axes(sample - self._middle, widths)
         self._matrix = matrix / (adjust * _bandwidth((sample - self._middle) @ matrix))
         self._centres = [
             (part.origin - self._middle) @ self._matrix
@@ -113,10 +116,9 @@ class ProjectedClusters:
         return total / weight
 
 
-def _leading_axes(centres: Floats, root: Floats) -> Floats:
-    """The (d, axes) matrix of a projection in which the kernel with this root is a unit normal."""
-    to_kernels = np.linalg.inv(root).T
-    scaled = centres @ to_kernels
+def _leading_axes(centres: Floats, widths: Floats) -> Floats:
+    """The (d, axes) matrix that projects onto the principal axes of the columns over `widths`."""
+    scaled = centres / widths
     # A far row counts as much as an ordinary one, so that it takes no axis for itself.
     lengths = np.linalg.norm(scaled, axis=1, keepdims=True)
     usual = np.quantile(lengths, 0.9) + 1
@@ -124,11 +126,12 @@ def _leading_axes(centres: Floats, root: Floats) -> Floats:
     vectors = np.linalg.eigh(np.cov(scaled.T, bias=True)).eigenvectors[:, : -_AXES - 1 : -1]
     # An eigenvector's sign is arbitrary, and must not differ between machines.
     signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(_AXES)])
-    return np.asarray(to_kernels @ (vectors * signs))
+    return np.asarray(vectors * signs / widths[:, None])
 
 
 def _bandwidth(centres: Floats) -> float:
     """A width for kernels at these centres, or 1 if most of them coincide."""
     neighbours = min(NEIGHBOURS, math.isqrt(len(centres) - 1))
     distances, _ = KDTree(centres).query(centres[:: 1 + len(centres) // 1024], [neighbours + 1])
-    return float(np.median(distances)) / _BANDWIDTHS_TO_NEIGHBOURS or 1.0
+    usual = float(np.median(distances))
+    return usual / _BANDWIDTHS_TO_NEIGHBOURS if usual > _TIED else 1.0

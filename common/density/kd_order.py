@@ -27,10 +27,13 @@ def kd_slots(columns: Floats, bandwidth: Floats, depth: int, size: int) -> Integ
     keys, parts = np.empty(size << depth, np.int64), np.zeros(size << depth, np.uint32)
     grouped = np.empty_like(keys)
     middle = np.nan_to_num(np.median(columns[:, :: 1 + columns.shape[1] // 255], axis=1))
-    columns, bandwidth = frozen(columns), frozen(bandwidth)
+    columns = frozen(columns)
     for level in range(depth):
         lines = grouped.reshape(2**level, -1)
-        _write_keys(columns, middle, bandwidth, parts, keys, lines)
+        probes = slice(0, columns.shape[1], lines.shape[1] // _PROBES | 1)
+        places = (columns[:, probes] - middle[:, None]) / bandwidth[:, None]
+        widest = _widest_axes(places, parts[probes], len(lines))
+        _write_keys(columns, middle, widest, parts, keys, lines, np.zeros_like(widest))
         half = lines.shape[1] // 2
         lines.partition(half, axis=1)
         _halve(parts, keys, lines[:, half].copy())
@@ -45,31 +48,28 @@ def neighbours_together(points: Floats, bandwidth: Floats, size: int) -> Integer
     return np.argsort(slots[: len(points)])
 
 
+def _widest_axes(places: Floats, parts: NDArray[np.uint32], count: int) -> NDArray[np.uint32]:
+    """For each of `count` parts, the axis on which its share of the (d, m) places varies most."""
+    cells = (parts + count * np.arange(len(places))[:, None]).ravel()
+    sums, squares = (
+        np.bincount(cells, values.ravel(), count * len(places)).reshape(-1, count)
+        for values in (places, np.square(places))
+    )
+    spreads = np.bincount(parts, minlength=count) * squares - np.square(sums)
+    return np.asarray(spreads.argmax(axis=0), np.uint32)
+
+
 @compiled()
 def _write_keys(
     columns: Floats,
     middle: Floats,
-    bandwidth: Floats,
+    widest: NDArray[np.uint32],
     parts: NDArray[np.uint32],
     keys: Integers,
     lines: Integers,
+    filled: NDArray[np.uint32],
 ) -> None:
     """Give each point a key that sorts it along its part's widest axis, and list them by part."""
-    (dimensions, count), (lines_count, size) = columns.shape, lines.shape
-    sums = np.zeros((lines_count, 3, dimensions))
-    for i in range(0, count, max(1, size // _PROBES) | 1):
-        for a in range(dimensions):
-            x = (columns[a, i] - middle[a]) / bandwidth[a]
-            sums[parts[i], 0, a] += 1
-            sums[parts[i], 1, a] += x
-            sums[parts[i], 2, a] += x * x
-    widest, filled = np.zeros(lines_count, np.uint32), np.zeros(lines_count, np.uint32)
-    for part in range(lines_count):
-        most = 0.0
-        for a in range(dimensions):
-            spread = sums[part, 0, a] * sums[part, 2, a] - sums[part, 1, a] ** 2
-            if spread > most:
-                widest[part], most = a, spread
     # The position takes the lowest bits, so that ties are divided too.
     mask, source = 1, 0
     while mask < len(keys):
@@ -80,7 +80,7 @@ def _write_keys(
         bits = np.float64(columns[a, np.uint64(source)] - middle[a]).view(np.int64)
         keys[i] = lines[part, filled[part]] = (bits ^ ((bits >> 63) & (2**63 - 1))) & ~mask | i
         filled[part] += 1
-        source = source + 1 if source + 1 < count else 0
+        source = source + 1 if source + 1 < columns.shape[1] else 0
 
 
 @compiled()

@@ -24,7 +24,9 @@ def model():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"bandwidth": "normal", "label": GROUPS % 2}], ids=["auto", "classes"]
+    "options",
+    [{}, {"bandwidth": "normal", "label": GROUPS % 2}, {"bandwidth": "normal", "whiten": True}],
+    ids=["auto", "classes", "whitened"],
 )
 def test_clusters_are_found(options):
     model = dkde.fit(ROWS, **options)
@@ -36,6 +38,11 @@ def test_clusters_are_found(options):
         1,
         2,
     ]
+
+
+def test_tied_rows_make_clusters():
+    rows = np.repeat(MEANS, [50, 30, 20], axis=0)
+    assert dkde.fit(rows, bandwidth=0.1).modes() == pytest.approx(MEANS, abs=0.01)
 
 
 def test_noise_and_a_far_row_make_no_cluster():
