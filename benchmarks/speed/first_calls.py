@@ -18,7 +18,10 @@ _POINTS = 1000
 
 
 def first_calls() -> Iterator[Result]:
-    """A model's first query on 10⁶ rows, against numpy's density at 1,000 points."""
+    """A model's first query on 10⁶ rows, against numpy's density at 1,000 points.
+
+    The targets only guard against a slowdown.
+    """
     for d, rule in product((4, 8), ("normal", "auto")):
         rows = mixture(10**6, d)
         points = rows[:_POINTS]
