@@ -38,6 +38,7 @@ def fit_parquet(rows: Floats, pieces: int, bandwidth: str) -> tuple[float, float
                 writer.write_table(pyarrow.table(list((rows + piece / 1000).T), schema=schema))
         with dkde.local([path]) as fed:
             (time,) = race(partial(fed.fit, schema.names, bandwidth=bandwidth))
-            (site,) = psutil.Process().children()
+            (launcher,) = psutil.Process().children()
+            (site,) = launcher.children()
             status = Path(f"/proc/{site.pid}/status").read_text()
     return time, int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
