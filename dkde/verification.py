@@ -11,10 +11,13 @@ from dkde.common.arrays import Floats, Integers
 from dkde.common.errors import DataError, OptionError
 
 if TYPE_CHECKING:
+    from dkde.common.density.density import Density
     from dkde.common.density.on_axes import OnAxes
     from dkde.model import Model
 
 POINTS = 2_000
+# Densities beyond this factor of 1 come too near the ends of a float's range.
+_EXTREME = 1e200
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def verify(
         ours, exact, at_spikes = _on_scales(density, exact_logpdf, int(count), rng)
     else:
         points = density.sample(int(count), rng)
-        ours = density.pdf(points)
+        ours = _log_heights(density, points)
         exact = exact_logpdf(points)
         at_spikes = np.zeros(count, np.int64)
     if exact.max() == -np.inf:
@@ -86,11 +89,11 @@ def verify(
     peaks = np.full(at_spikes.max() + 1, -np.inf)
     np.maximum.at(peaks, at_spikes, exact)
     peak = np.maximum(peaks, peaks[0] if peaks[0] > -np.inf else exact.max())[at_spikes]
-    # In units of the peak, because the square of a density in many dimensions can underflow.
-    ours, theirs = ours / np.exp(peak), np.exp(exact - peak)
+    # In units of the peak, because a density in many dimensions can underflow.
+    ours, theirs = np.exp(ours - peak), np.exp(exact - peak)
 
     # An integral is a mean over the draws of the integrand over the model's density.
-    weights = np.divide(1, ours, out=np.zeros(len(ours)), where=ours > 0)
+    weights = np.divide(1, ours, out=np.zeros(len(ours)), where=ours > 1 / _EXTREME)
     largest = float(np.abs(ours - theirs).max())
     l2 = float(np.sqrt(np.square(ours - theirs) @ weights / (np.square(theirs) @ weights)))
     # Both have a mass of 1, so the model's excess equals its lack, where no draw may fall.
@@ -103,13 +106,20 @@ def verify(
     return Verification(int(count), largest, l2, l1, tolerance, holds)
 
 
+@np.errstate(all="ignore")
+def _log_heights(density: "Density", draws: Floats) -> Floats:
+    """The logarithm of `pdf`, which has the tolerance, or `logpdf` if that is out of range."""
+    heights = density.pdf(draws)
+    return np.log(heights) if 1 / _EXTREME < heights.max() < _EXTREME else density.logpdf(draws)
+
+
 def _on_scales(
     density: "OnAxes",
     exact_logpdf: Callable[[Floats], Floats],
     count: int,
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats, Integers]:
-    """The model's density and the exact log density on the scales, at draws off any grain.
+    """The model's and the exact log density on the scales, at draws off any grain.
 
     The third array is 0 away from spikes, and otherwise numbers the spikes that a draw is at.
     """
@@ -123,4 +133,4 @@ def _on_scales(
     spikes = np.nan_to_num(density.spikes_at(points), nan=np.inf)
     numbers = np.unique(spikes, axis=0, return_inverse=True)[1].ravel() + 1
     numbers[np.isinf(spikes).all(axis=1)] = 0
-    return density.on_scales.pdf(places), exact_logpdf(points) - log_slopes, numbers
+    return _log_heights(density.on_scales, places), exact_logpdf(points) - log_slopes, numbers

@@ -100,3 +100,15 @@ def test_what_verify_refuses(fed):
         fed.verify(model, count=0)
     with pytest.raises(OptionError, match="holds no density"):
         fed.verify(fed.fit(method="exact"))
+
+
+@pytest.mark.parametrize(("columns", "unit"), [(300, 100), (300, 1e-3), (4, 1e90)])
+@pytest.mark.parametrize("options", [{}, {"axes": {"x0": "log"}}], ids=["linear", "log"])
+def test_a_density_that_a_float_cannot_hold_is_measured(tmp_path, columns, unit, options):
+    rows = unit * np.random.default_rng(0).normal(10, 1, (50, columns))
+    with Servers(tmp_path, insecure=True) as servers:
+        hub = servers.coordinator(servers.site("east", pd.DataFrame(rows).add_prefix("x")))
+        with dkde.connect(str(hub.address), insecure=True) as fed:
+            found = fed.verify(fed.fit(bandwidth="normal", **options), count=100, seed=0)
+    assert found.holds
+    assert 0 < found.l1_error < 1e-2 and 0 < found.l2_error < 1e-2
