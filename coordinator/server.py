@@ -4,16 +4,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import grpc
 import numpy as np
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from dkde.common.arrays import Floats
 from dkde.common.audit import AUDIT_FILE, AuditLog
-from dkde.common.errors import RefusedError, StorageError, expect
+from dkde.common.errors import FormatError, RefusedError, StorageError, expect
 from dkde.common.models.metadata import ModelMetadata
 from dkde.common.models.requests import EARLIER_VERSIONS, DescribeRequest, FitRequest, StatusRequest
 from dkde.common.protocol import wire
@@ -28,7 +30,7 @@ from dkde.common.rpc.certificates import (
     require_trusted,
 )
 from dkde.common.rpc.children import Children, Declared
-from dkde.common.rpc.chunks import split, stream_result
+from dkde.common.rpc.chunks import join, split, stream_result
 from dkde.common.rpc.faults import errors_as_status
 from dkde.common.rpc.identity import COORDINATOR, Tls
 from dkde.common.rpc.server import GRACE_SECONDS, Server, caller_certificate, cancellation_of
@@ -190,11 +192,13 @@ class Coordinator(CoordinatorServicer):
             errors_as_status(context),
             self._queries.held_by(self._authorize(context, only_reads=True)),
         ):
-            evaluate = None
-            for query in queries:
-                if evaluate is None:
-                    caller = self._authorize(context, only_reads=not _asks_sites(query))
-                    evaluate = self._evaluator(query, caller)
+            if (first := next(queries, None)) is None:
+                return
+            caller = self._authorize(context, only_reads=not _asks_sites(first))
+            if first.HasField("chunk"):
+                first = _joined(chain([first], queries))
+            evaluate = self._evaluator(first, caller)
+            for query in chain([first], queries):
                 yield evaluate(query.points)
 
     def _authorize(self, context: Context, *, only_reads: bool = False) -> Caller:
@@ -264,7 +268,15 @@ class Coordinator(CoordinatorServicer):
 
 
 def _asks_sites(query: messages.Query) -> bool:
-    return query.exact or query.HasField("metadata")
+    return query.exact or query.HasField("metadata") or query.HasField("chunk")
+
+
+def _joined(queries: Iterator[messages.Query]) -> messages.Query:
+    """The query that the first of these carry in chunks."""
+    try:
+        return messages.Query.FromString(join(query.chunk for query in queries))
+    except DecodeError:
+        raise FormatError("the query is damaged") from None
 
 
 def _points(content: bytes, dimensions: int) -> Floats:

@@ -33,7 +33,7 @@ from dkde.common.protocol.messages import DEFAULT_TIMEOUT
 from dkde.common.protocol.selection import row_columns
 from dkde.common.protocol.status import Status
 from dkde.common.rpc.address import Address
-from dkde.common.rpc.chunks import Progress
+from dkde.common.rpc.chunks import Progress, split
 from dkde.common.rpc.endpoint import Endpoint
 from dkde.common.rpc.identity import COORDINATOR, choose_tls
 from dkde.description import Description
@@ -49,6 +49,8 @@ _logger = logging.getLogger("dkde")
 _ATTEMPTS = 8
 # Of points in one message: well below the 4 MiB that gRPC accepts.
 _QUERY_BYTES = 2**20
+# A model's metadata that is longer than this goes in chunks.
+_METADATA_BYTES = 2**21
 
 
 def connect(
@@ -350,11 +352,15 @@ class Federation(StoredModels, Jobs):
         points = points.astype("<f8", copy=False)
         rows = _QUERY_BYTES // (8 * points.shape[1])
         query.points = points[:rows].tobytes()
-        if len(points) <= rows:
+        is_long = query.HasField("metadata") and query.metadata.ByteSize() > _METADATA_BYTES
+        if len(points) <= rows and not is_long:
             return [self._call(lambda stub: stub.Evaluate(query))]
 
         def queries() -> Iterator[Query]:
-            yield query
+            if is_long:
+                yield from (Query(chunk=chunk) for chunk in split(query.SerializeToString()))
+            else:
+                yield query
             for start in range(rows, len(points), rows):
                 yield Query(points=points[start : start + rows].tobytes())
 

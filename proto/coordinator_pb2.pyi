@@ -8,6 +8,7 @@ metadata `dkde-error` names a class in common/errors.py.
 from collections import abc as _abc
 from dkde.proto import model_pb2 as _model_pb2
 from dkde.proto import options_pb2 as _options_pb2
+from dkde.proto import site_pb2 as _site_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -311,6 +312,7 @@ class Query(_message.Message):
     LOG_FIELD_NUMBER: _builtins.int
     EXACT_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     axes: _builtins.bytes
     """The encoded Axes that the caller takes the named model to have."""
@@ -323,6 +325,10 @@ class Query(_message.Message):
     def metadata(self) -> _model_pb2.ModelMetadata:
         """Of a model that the caller holds. The sites answer."""
 
+    @_builtins.property
+    def chunk(self) -> _site_pb2.Chunk:
+        """A first query that is too long for one message is encoded, and streamed in these alone."""
+
     def __init__(
         self,
         *,
@@ -333,10 +339,11 @@ class Query(_message.Message):
         log: _builtins.bool = ...,
         exact: _builtins.bool = ...,
         label: _builtins.str | None = ...,
+        chunk: _site_pb2.Chunk | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "label", b"label", "metadata", b"metadata", "model", b"model", "name", b"name"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "chunk", b"chunk", "label", b"label", "metadata", b"metadata", "model", b"model", "name", b"name"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "axes", b"axes", "exact", b"exact", "label", b"label", "log", b"log", "metadata", b"metadata", "model", b"model", "name", b"name", "points", b"points"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "axes", b"axes", "chunk", b"chunk", "exact", b"exact", "label", b"label", "log", b"log", "metadata", b"metadata", "model", b"model", "name", b"name", "points", b"points"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015

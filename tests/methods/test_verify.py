@@ -12,6 +12,7 @@ import dkde
 from dkde.cli.main import dkde as command_line
 from dkde.common.errors import OptionError
 from dkde.common.models import file
+from dkde.common.protocol import wire
 from support.data import mixture
 from support.reference import reference_pdf
 from support.servers import Servers
@@ -112,3 +113,17 @@ def test_a_density_that_a_float_cannot_hold_is_measured(tmp_path, columns, unit,
             found = fed.verify(fed.fit(bandwidth="normal", **options), count=100, seed=0)
     assert found.holds
     assert 0 < found.l1_error < 1e-2 and 0 < found.l2_error < 1e-2
+
+
+def test_metadata_may_be_longer_than_a_message(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(700, 300))
+    frame = pd.DataFrame(rows).add_prefix("x").assign(kind=np.arange(len(rows)) % 4)
+    with Servers(tmp_path, insecure=True) as servers:
+        hub = servers.coordinator(servers.site("east", frame))
+        with dkde.connect(str(hub.address), insecure=True) as fed:
+            model = fed.fit(label="kind")
+            assert len(wire.encode(model.record)) > 2**22
+            # These points take two messages.
+            exact = fed.exact_logpdf(model.record, rows[:500])
+            assert exact == pytest.approx(model.logpdf(rows[:500]), abs=0.01)
+            assert fed.verify(model, count=20, seed=0).holds
