@@ -10,6 +10,8 @@ from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
 
 from dkde.common.arrays import Floats, Integers
 from dkde.common.clustering.kittler import kittler_labels
@@ -29,6 +31,12 @@ _AXES = 8
 _CENTRES = 8192
 # The distance from a centre to its last neighbour is usually so many bandwidths.
 _BANDWIDTHS_TO_NEIGHBOURS = 3.5
+# Centres are thin if at most so many axes have a deviation of over so many such bandwidths.
+_THIN_AXES, _THIN_DEVIATION = 3, 4.0
+# Cross-validation leaves out so many centres in turn, and widens the kernel by this factor a step.
+_LEFT_OUT, _WIDENING = 512, 1.25
+# The likeliest kernel still shows bumps of noise. A wider one may lose so many nats a row and axis.
+_LOSS = 0.05
 # Centres that are closer than so many of the model's bandwidths coincide.
 _TIED = 1e-6
 # The share of a projected sum that may be left out.
@@ -73,7 +81,8 @@ class ProjectedClusters:
         sample = np.concatenate([part.even_sample(step) for part in parts])
         self._middle = np.median(sample, axis=0)
         matrix = _leading_axes(sample - self._middle, widths)
-        self._matrix = matrix / (adjust * _bandwidth((sample - self._middle) @ matrix))
+        kept, bandwidth = _smoothing((sample - self._middle) @ matrix)
+        self._matrix = matrix[:, :kept] / (adjust * bandwidth)
         self._centres = [
             (part.origin - self._middle) @ self._matrix
             + part.columns.T @ (part.lower.T @ self._matrix)
@@ -81,7 +90,7 @@ class ProjectedClusters:
         ]
         weights = np.concatenate([part.weights for part in parts])
         self._density = PointDensity(
-            np.concatenate(self._centres), weights, GAUSSIAN, np.ones(_AXES), _PRECISION
+            np.concatenate(self._centres), weights, GAUSSIAN, np.ones(kept), _PRECISION
         )
 
     @cached_property
@@ -129,9 +138,49 @@ def _leading_axes(centres: Floats, widths: Floats) -> Floats:
     return np.asarray(vectors * signs / widths[:, None])
 
 
-def _bandwidth(centres: Floats) -> float:
-    """A width for kernels at these centres, or 1 if most of them coincide."""
+def _smoothing(centres: Floats) -> tuple[int, float]:
+    """How many of the leading axes to keep, and the kernels' width along them.
+
+    Near a line or a plane, neighbours are so close that a kernel as narrow as their spacing would
+    make a cluster of every chance bump.
+    """
+    if (narrow := _bandwidth(centres)) is None:
+        return _AXES, 1.0
+    deviations = centres.clip(*np.quantile(centres, [0.05, 0.95], axis=0)).std(axis=0)
+    is_long = deviations > _THIN_DEVIATION * narrow
+    if not 0 < is_long.sum() <= _THIN_AXES:
+        return _AXES, narrow
+    width = _widest_likely(centres[:, is_long], narrow)
+    if deviations[~is_long].max() > width / 2:
+        return _AXES, narrow
+    # An axis that is too short for a valley would only scatter the landmarks.
+    low, high = np.quantile(centres, [0.001, 0.999], axis=0, method="nearest")
+    has_room = np.flatnonzero(high - low > 2 * width)
+    return int(has_room.max(initial=0)) + 1, width
+
+
+def _widest_likely(centres: Floats, least: float) -> float:
+    """The greatest width, from `least` up, whose leave-one-out likelihood is near the best."""
+    squares = cdist(centres[:: 1 + len(centres) // _LEFT_OUT], centres, "sqeuclidean")
+    # A row's copies are left out with it. A heavy row has several.
+    squares[squares < _TIED**2] = np.inf
+    # A few far rows must not widen the kernel for all.
+    gaps = squares.min(axis=1)
+    squares = squares[gaps <= np.quantile(gaps, 0.98, method="lower")]
+
+    def score(width: float) -> float:
+        logs = logsumexp(squares / (-2 * width**2), axis=1)
+        return float(np.mean(logs)) - centres.shape[1] * math.log(width)
+
+    width, best = least, score(least)
+    while (wider := score(_WIDENING * width)) > best - _LOSS * centres.shape[1]:
+        width, best = _WIDENING * width, max(best, wider)
+    return width
+
+
+def _bandwidth(centres: Floats) -> float | None:
+    """A width for kernels at these centres, or None if most of them coincide."""
     neighbours = min(NEIGHBOURS, math.isqrt(len(centres) - 1))
     distances, _ = KDTree(centres).query(centres[:: 1 + len(centres) // 1024], [neighbours + 1])
     usual = float(np.median(distances))
-    return usual / _BANDWIDTHS_TO_NEIGHBOURS if usual > _TIED else 1.0
+    return usual / _BANDWIDTHS_TO_NEIGHBOURS if usual > _TIED else None

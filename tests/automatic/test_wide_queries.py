@@ -40,6 +40,41 @@ def test_clusters_are_found(options):
     ]
 
 
+@pytest.mark.parametrize("rows", [600, 3000])
+@pytest.mark.parametrize(("axes", "count"), [(1, 1), (1, 2), (1, 5), (2, 1), (2, 9)])
+def test_rows_near_a_line_or_a_plane_are_not_cut_up(axes, count, rows):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(count, size=rows)
+    centres = np.column_stack(np.unravel_index(groups, [round(count ** (1 / axes))] * axes))
+    spread = rng.normal(size=(rows, axes)) if count > 1 else rng.random((rows, axes))
+    table = (6 * centres + spread) @ rng.normal(size=(axes, 50)) + rng.normal(0, 0.03, (rows, 50))
+    model = dkde.fit(table)
+    assert len(model.modes()) == count
+    assert adjusted_rand_score(model.cluster(table), groups) > 0.95
+    assert adjusted_rand_score(model.cluster(table, "kittler"), groups) > 0.95
+
+
+@pytest.mark.parametrize("oddity", ["copies", "weights", "a far row"])
+def test_two_groups_on_a_line_stay_whole(oddity):
+    rng = np.random.default_rng(0)
+    groups, along = np.arange(600) % 2, rng.normal(size=40)
+    table = np.outer(8 * groups + rng.normal(size=600), along) + rng.normal(0, 0.05, (600, 40))
+    weights = rng.lognormal(size=600) if oddity == "weights" else None
+    if oddity == "copies":
+        table = np.tile(table[:200], (3, 1))
+    elif oddity == "a far row":
+        table[0] = 1e6
+    assert adjusted_rand_score(dkde.fit(table, weights=weights).cluster(table), groups) > 0.98
+
+
+@pytest.mark.parametrize("count", [2, 4, 6])
+def test_round_groups_that_few_axes_part_are_found(count):
+    rng = np.random.default_rng(count)
+    groups = np.arange(600) % count
+    table = rng.normal(0, 0.8, (count, 50))[groups] + rng.normal(size=(600, 50))
+    assert adjusted_rand_score(dkde.fit(table).cluster(table), groups) > 0.98
+
+
 def test_tied_rows_make_clusters():
     rows = np.repeat(MEANS, [50, 30, 20], axis=0)
     assert dkde.fit(rows, bandwidth=0.1).modes() == pytest.approx(MEANS, abs=0.01)
