@@ -46,7 +46,7 @@ def describe_fit(
             *_many_missing(level, rows),
             *spelling_notes(level.selection),
             *map(str, merged(each for site in level.contributions for each in site.beyond_limits)),
-            *site_warnings(axes, level.contributions),
+            *site_warnings(axes, level.contributions, lambda: level.extremes),
         ),
         release=level.name,
         epsilon=options.epsilon,

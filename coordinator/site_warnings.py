@@ -3,7 +3,7 @@
 Real populations differ, and with enough rows significantly. So only gross differences are noted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
 import numpy as np
@@ -23,14 +23,23 @@ _FACTOR = 4.0
 _APART = 1.25
 # Rows are astray if this share of a site's, and this many, lie where a typical site has none.
 _STRAY_SHARE, _STRAY_ROWS = 0.2, 8
+# A mean within so many deviations of a column's extreme shows that most rows are at about that.
+_SPARSE = 0.15
 # Bounds on the time: the largest sites are the standard, and the oddest of a column are tested.
 _STANDARDS, _MOST_TESTS = 15, 5
 _DRAWS, _LEVEL = 199, 0.01
 _IF_MISSING = "if that value stands for a missing one, leave it out with a condition"
 
 
-def site_warnings(axes: Sequence[Axis], sites: Sequence[Contribution]) -> Iterator[str]:
-    """A note for each column that is constant at a site, or far from the other sites'."""
+def site_warnings(
+    axes: Sequence[Axis],
+    sites: Sequence[Contribution],
+    extremes: Callable[[], tuple[Floats, Floats]],
+) -> Iterator[str]:
+    """A note for each column that is constant at a site, or far from the other sites'.
+
+    `extremes` gives each column's least and greatest value, which only `rows` releases.
+    """
     judged = [
         site
         for site in sites
@@ -54,13 +63,18 @@ def site_warnings(axes: Sequence[Axis], sites: Sequence[Contribution]) -> Iterat
             where, is_one_value = strays.get(site.name, ("", False))
             is_far = abs(own_mean - mean) > _APART * (narrower + wider) and not axis.period
             if own_spread == 0:
-                yield f"column {axis.name!r} is constant at site {site.name}; {_IF_MISSING}"
+                is_extreme = any(own_mean == ends[position] for ends in extremes())
+                if not (is_extreme and abs(own_mean - mean) < _SPARSE * spread):
+                    yield f"column {axis.name!r} is constant at site {site.name}; {_IF_MISSING}"
             elif is_one_value:
                 yield f"{start}: {where}; {_IF_MISSING}"
             elif where or is_far or wider > _FACTOR * narrower:
+                others = [other for other in varied if other is not site]
+                their_mean = median(other.means[position] for other in others)
+                their_spread = median(other.deviations[position] for other in others)
                 moments = (
                     f"{axis.format(own_mean)} ± {axis.format_width(own_spread, 3)}, against "
-                    f"{axis.format(mean)} ± {axis.format_width(spread, 3)}"
+                    f"{axis.format(their_mean)} ± {axis.format_width(their_spread, 3)}"
                 )
                 facts = f"{moments}; {where}" if where else moments
                 yield f"{start}: {facts}; check that its scale is the same"

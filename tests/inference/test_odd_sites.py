@@ -38,6 +38,24 @@ def test_a_code_for_missing_values_is_named(sites, coded):
         assert f"site shard{number}: about 25% of its rows are at 0" in note
 
 
+@pytest.mark.parametrize("bandwidth", ["auto", "normal", 1.0])
+def test_a_constant_is_noted_unless_it_is_the_usual_value(bandwidth):
+    rare = np.zeros((3, 300))
+    rare[1:, :2] = 3
+    assert site_notes(dkde.fit(list(rare), bandwidth=bandwidth)) == []
+    imputed = cholesterol()
+    imputed[0] = imputed.mean()
+    (note,) = site_notes(dkde.fit(list(imputed), bandwidth=bandwidth))
+    assert "constant at site shard0" in note
+
+
+def test_a_site_is_compared_with_the_others_and_not_with_itself():
+    values = np.random.default_rng(0).normal(size=(3, 500))
+    values = (values - values.mean(axis=1)[:, None]) / values.std(axis=1, ddof=1)[:, None]
+    notes = site_notes(dkde.fit(list(values + np.array([[10], [20], [40]]))))
+    assert "site shard1: 20 ± 1, against 25 ± 1" in notes[1]
+
+
 def test_a_site_below_a_relay_is_named():
     values = cholesterol() / 100
     values[3, :49] = 0
