@@ -10,6 +10,7 @@ from dkde.common.arrays import Floats
 from dkde.common.columns import column_key
 from dkde.common.density.kernels import kernel_named
 from dkde.common.errors import DataError, Error, OptionError
+from dkde.common.tables.shard import MOST_COUNTED
 from dkde.fitting import fit
 from dkde.model import Model
 
@@ -43,7 +44,8 @@ class _KernelEstimator(BaseEstimator):  # type: ignore[misc]
             )
         if weights is not None:
             # In scikit-learn a whole weight stands for that many copies of its row.
-            options["counts" if (weights == np.rint(weights)).all() else "weights"] = weights
+            are_counts = (weights == np.rint(weights)).all() and weights.sum() <= MOST_COUNTED
+            options["counts" if are_counts else "weights"] = weights
         if (width := self._width(rows)) is None:
             options["bandwidth"] = self.bandwidth
         else:
@@ -99,6 +101,8 @@ class KernelDensity(DensityMixin, _KernelEstimator):  # type: ignore[misc]
         rows and many points are far faster.
     metric : {"euclidean"}
         There is no other.
+    metric_params : None
+        That metric has no parameters.
     algorithm, atol, rtol, breadth_first, leaf_size
         They tune scikit-learn's trees, and have no effect here.
 
@@ -128,15 +132,19 @@ class KernelDensity(DensityMixin, _KernelEstimator):  # type: ignore[misc]
         rtol: float = 0,
         breadth_first: bool = True,
         leaf_size: int = 40,
+        metric_params: dict[str, Any] | None = None,
     ) -> None:
         self.bandwidth, self.kernel, self.tolerance = bandwidth, kernel, tolerance
         self.metric, self.algorithm, self.atol, self.rtol = metric, algorithm, atol, rtol
         self.breadth_first, self.leaf_size = breadth_first, leaf_size
+        self.metric_params = metric_params
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the density to the rows `X`, of shape (n, d). `y` is ignored."""
         if self.metric not in ("euclidean", "l2"):
             raise OptionError(f"dkde has only the euclidean metric, not {self.metric!r}")
+        if self.metric_params:
+            raise OptionError("the euclidean metric takes no metric_params")
         rows = validate_data(self, X, dtype=np.float64)
         weights = _checked(sample_weight, rows)
         self.model_ = self._fit(rows, weights)
@@ -160,7 +168,8 @@ class KernelDensity(DensityMixin, _KernelEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         generator = check_random_state(random_state)
         if self._rows is None:
-            return self.model_.sample(n_samples, generator.randint(2**31)).reshape(n_samples, -1)
+            draws = self.model_.sample(n_samples, generator.randint(2**31))
+            return draws.reshape(n_samples, self.n_features_in_)
         (rows, weights), shares = self._rows, generator.uniform(size=n_samples)
         ends = np.cumsum(np.ones(len(rows)) if weights is None else weights)
         return generator.normal(rows[ends.searchsorted(shares * ends[-1])], self.bandwidth_)

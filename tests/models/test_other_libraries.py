@@ -55,6 +55,24 @@ def test_the_numbers_are_scikit_learns(kernel, columns, bandwidth, weights):
         np.testing.assert_allclose(ours.sample(50, random_state=0), theirs.sample(50, 0))
 
 
+def test_every_parameter_of_scikit_learns_is_taken():
+    KernelDensity(**sklearn.neighbors.KernelDensity().get_params()).fit(mixture(20, 2))
+
+
+@pytest.mark.parametrize("unit", [1e13, 1e20])
+def test_weights_too_large_to_be_counts_are_weights(unit):
+    rows, weights = mixture(300, 2), 1 + np.arange(300) % 3
+    large, small = (
+        KernelDensity(bandwidth=1).fit(rows, sample_weight=each * weights) for each in (unit, 1)
+    )
+    np.testing.assert_allclose(large.score_samples(rows), small.score_samples(rows))
+
+
+@pytest.mark.parametrize("bandwidth", ["auto", 1.0])
+def test_no_draws_are_an_empty_table(bandwidth):
+    assert KernelDensity(bandwidth=bandwidth).fit(mixture(20, 2)).sample(0).shape == (0, 2)
+
+
 def test_a_search_on_digits_finds_the_best_bandwidth():
     rows = PCA(15, random_state=0).fit_transform(load_digits().data[:500])
     widths, folds = [1.0, 3.0, 4.0, 10.0], [(np.arange(100, 500), np.arange(100))]
@@ -95,6 +113,7 @@ def test_the_classifier_follows_bayes_rule_in_a_pipeline():
         ({"kernel": "cosine"}, "kernel must be one of"),
         ({"kernel": "tophat"}, "round in several columns"),
         ({"metric": "haversine"}, "only the euclidean"),
+        ({"metric_params": {"p": 1}}, "no metric_params"),
         ({"bandwidth": -1}, "must be positive"),
     ],
 )
