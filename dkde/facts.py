@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from dkde.common.limits import NARROW
+
 if TYPE_CHECKING:
     from dkde.common.axes import Axis
     from dkde.common.models.metadata import ModelMetadata
 
 HOLDS_ROWS = "this model holds rows, or nearly so; guard it as you would the data"
+# So many of a wide table's bandwidths are listed.
+_WIDE_WIDTHS = 8
 
 
 def facts(metadata: "ModelMetadata") -> Iterator[tuple[str, str]]:
@@ -30,7 +34,10 @@ def facts(metadata: "ModelMetadata") -> Iterator[tuple[str, str]]:
     for text in report.smoothing:
         yield "chosen", text
     for each in metadata.classes:
-        text = ", ".join(map(_width, metadata.axes, each.widths))
+        shown = _WIDE_WIDTHS if len(metadata.axes) > NARROW else NARROW
+        text = ", ".join(map(_width, metadata.axes[:shown], each.widths))
+        if len(metadata.axes) > shown:
+            text += f" and {len(metadata.axes) - shown:,} more"
         if len(each.placements) > 1:
             text = f"typically {text}"
         if each.label:

@@ -16,11 +16,12 @@ from dkde.cli.arguments import (
     source_options,
     where_complete,
 )
-from dkde.cli.display import progress
+from dkde.cli.display import note, progress
 from dkde.cli.output import limit_columns, point_columns, write_csv
 from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
 from dkde.common.errors import OptionError
+from dkde.common.limits import NARROW
 from dkde.common.models.file import read_metadata
 
 
@@ -55,6 +56,8 @@ def query(
                 limits[:, is_complete] = band(values[is_complete], confidence)
                 with np.errstate(divide="ignore"):
                     columns += limit_columns(np.log(limits) if log_density else limits)
+        if not log_density and len(axes) > NARROW and np.isin(results, (0, np.inf)).any():
+            note("In so many columns a density may not fit a float; --log-density is accurate.")
         write_csv([*point_columns(axes, values), *columns])
 
     in_file, derived = source.is_file(name), source.marginal or source.given

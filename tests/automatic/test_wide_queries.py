@@ -123,3 +123,13 @@ def test_the_command_fits_all_other_columns_by_default(tmp_path):
     modes = pd.read_csv(run("cluster {}.dkde --modes"))
     assert list(modes) == ["cluster", *table, "log_density"] and len(modes) == 3
     assert list(pd.read_csv(run("level {}.dkde --log-density"))) == ["share", "log_level"]
+
+
+def test_the_commands_suit_hundreds_of_columns(tmp_path):
+    names, path = [f"x{a}" for a in range(300)], str(tmp_path / "wide.dkde")
+    dkde.fit(np.zeros((1, 300)), names, bandwidth=10).save(path)
+    query = ["query", path, "--at", ",".join("0" * 300)]
+    assert "--log-density" in CliRunner().invoke(command, query).stderr
+    assert not CliRunner().invoke(command, [*query, "--log-density"]).stderr
+    shown = CliRunner().invoke(command, ["models", "show", path]).stdout
+    assert f"h          {'10, ' * 7}10 and 292 more\n" in shown
