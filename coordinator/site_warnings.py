@@ -150,5 +150,6 @@ def _where(axis: Axis, own: RowCounts, usual: RowCounts) -> tuple[str, bool] | N
     return text, is_one_value
 
 
-def _rows(site: Contribution) -> int:
-    return sum(site.rows.values())
+def _rows(site: Contribution) -> float:
+    """The size of a site's sample. Unequal weights make it smaller."""
+    return min(sum(site.rows.values()), site.effective_rows or np.inf)

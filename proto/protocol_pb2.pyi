@@ -287,6 +287,7 @@ class Contribution(_message.Message):
     ROWS_PER_PERSON_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
+    EFFECTIVE_ROWS_FIELD_NUMBER: _builtins.int
     HOLDS_SNAPSHOT_FIELD_NUMBER: _builtins.int
     ROWS_BEFORE_FIELD_NUMBER: _builtins.int
     BEYOND_LIMITS_FIELD_NUMBER: _builtins.int
@@ -297,6 +298,7 @@ class Contribution(_message.Message):
     fingerprint: _builtins.int
     stored: _builtins.str
     rows_per_person: _builtins.int
+    effective_rows: _builtins.float
     holds_snapshot: _builtins.bool
     rows_before: _builtins.int
     @_builtins.property
@@ -330,17 +332,20 @@ class Contribution(_message.Message):
         rows_per_person: _builtins.int | None = ...,
         left_out: Global___LeftOut | None = ...,
         quantiles: _abc.Iterable[_builtins.float] | None = ...,
+        effective_rows: _builtins.float | None = ...,
         holds_snapshot: _builtins.bool = ...,
         rows_before: _builtins.int | None = ...,
         beyond_limits: _abc.Iterable[Global___BeyondLimit] | None = ...,
         coded_rows: Global___CodedRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "coded_rows", b"coded_rows", "dropped", b"dropped", "fingerprint", b"fingerprint", "left_out", b"left_out", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_effective_rows", b"_effective_rows", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "coded_rows", b"coded_rows", "dropped", b"dropped", "effective_rows", b"effective_rows", "fingerprint", b"fingerprint", "left_out", b"left_out", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "beyond_limits", b"beyond_limits", "coded_rows", b"coded_rows", "deviations", b"deviations", "dropped", b"dropped", "fingerprint", b"fingerprint", "holds_snapshot", b"holds_snapshot", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dropped", b"_dropped", "_effective_rows", b"_effective_rows", "_fingerprint", b"_fingerprint", "_rows_before", b"_rows_before", "_rows_per_person", b"_rows_per_person", "_stored", b"_stored", "beyond_limits", b"beyond_limits", "coded_rows", b"coded_rows", "deviations", b"deviations", "dropped", b"dropped", "effective_rows", b"effective_rows", "fingerprint", b"fingerprint", "holds_snapshot", b"holds_snapshot", "kinds", b"kinds", "left_out", b"left_out", "means", b"means", "name", b"name", "payload_bytes", b"payload_bytes", "quantiles", b"quantiles", "rows", b"rows", "rows_before", b"rows_before", "rows_per_person", b"rows_per_person", "stored", b"stored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dropped: _TypeAlias = _typing.Literal["dropped"]  # noqa: Y015
     _WhichOneofArgType__dropped: _TypeAlias = _typing.Literal["_dropped", b"_dropped"]  # noqa: Y015
+    _WhichOneofReturnType__effective_rows: _TypeAlias = _typing.Literal["effective_rows"]  # noqa: Y015
+    _WhichOneofArgType__effective_rows: _TypeAlias = _typing.Literal["_effective_rows", b"_effective_rows"]  # noqa: Y015
     _WhichOneofReturnType__fingerprint: _TypeAlias = _typing.Literal["fingerprint"]  # noqa: Y015
     _WhichOneofArgType__fingerprint: _TypeAlias = _typing.Literal["_fingerprint", b"_fingerprint"]  # noqa: Y015
     _WhichOneofReturnType__rows_before: _TypeAlias = _typing.Literal["rows_before"]  # noqa: Y015
@@ -351,6 +356,8 @@ class Contribution(_message.Message):
     _WhichOneofArgType__stored: _TypeAlias = _typing.Literal["_stored", b"_stored"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dropped) -> _WhichOneofReturnType__dropped | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__effective_rows) -> _WhichOneofReturnType__effective_rows | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fingerprint) -> _WhichOneofReturnType__fingerprint | None: ...
     @_typing.overload

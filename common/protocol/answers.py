@@ -97,7 +97,10 @@ def with_shape(
     moments = reduce(Moments.merge, classes)
     means, deviations = tuple(moments.mean.tolist()), tuple(moments.deviation.tolist())
     quantiles = _quantiles(question, summaries)
-    return replace(site, means=means, deviations=deviations, quantiles=quantiles)
+    effective = float(moments.effective_count) if question.selection.weights else None
+    return replace(
+        site, means=means, deviations=deviations, quantiles=quantiles, effective_rows=effective
+    )
 
 
 def _quantiles(question: Summarise, summaries: Mapping[str, Summary]) -> tuple[float, ...]:

@@ -121,6 +121,7 @@ class Contribution:
     rows_before: int | None = None  # of its whole shard at its last fit, if most are gone
     beyond_limits: tuple[BeyondLimit, ...] = ()
     coded_rows: CodedRows | None = None  # in place of its share of the summaries
+    effective_rows: float | None = None  # by Kish's formula; with `means`, if there are weights
 
     def __post_init__(self) -> None:
         expect(all(count > 0 for count in self.rows.values()), "a count of rows is not positive")

@@ -56,6 +56,20 @@ def test_a_site_is_compared_with_the_others_and_not_with_itself():
     assert "site shard1: 20 ± 1, against 25 ± 1" in notes[1]
 
 
+def test_unequal_weights_raise_no_false_alarm():
+    rng = np.random.default_rng(0)
+
+    def notes(rows, shift):
+        sites = [
+            {"x": rng.normal(mean, 1, rows), "w": rng.lognormal(size=rows)}
+            for mean in (0, 0, shift)
+        ]
+        return site_notes(dkde.fit(sites, "x", weights="w"))
+
+    assert not any(notes(40, 0) for _ in range(20))
+    assert "at site shard2" in notes(200, 5)[0]
+
+
 def test_a_site_below_a_relay_is_named():
     values = cholesterol() / 100
     values[3, :49] = 0
