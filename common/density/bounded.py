@@ -7,22 +7,24 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import reduce
 
 import numpy as np
 
 from dkde.common import limits
-from dkde.common.arrays import Floats, Integers
-from dkde.common.density.density import NO_MASS, Density, Flags, Footprint
+from dkde.common.arrays import Floats
+from dkde.common.density.density import NO_MASS, Density, Footprint
 from dkde.common.density.kernels import Kernel
-from dkde.common.density.mirrors import IMAGES, TOO_MANY, Mirrors, combinations, joined, mirrors_of
+from dkde.common.density.mirrors import IMAGES, TOO_MANY
 from dkde.common.density.mixture import Mixture, given_any
 from dkde.common.density.points import PointDensity
+from dkde.common.density.walls import Walls
 from dkde.common.errors import DataError
 from dkde.common.threads import parallel_map, slices
 
 # With more images to a point than this, folding each kernel is quicker than visiting them all.
 _MANY_IMAGES = 4096
+# Pairs of a point and a source that are folded at one time.
+_PAIRS = 2**16
 
 
 def reflected_logpdf(
@@ -45,12 +47,14 @@ def reflected_logpdf(
     """
     narrowest = bandwidth if narrowest is None else narrowest
     correlated = correlated and kernel.is_gaussian and len(bandwidth) > 1
-    footprint = Footprint(kernel, low, high, bandwidth, narrowest, kernel.reach, correlated)
-    walls = _Walls(low, high, footprint, circles)
+    footprint = Footprint(kernel, low, high, bandwidth, narrowest, kernel.reach, 0.0, correlated)
+    walls = Walls(low, high, footprint, circles)
     limits.require("reflections of a point", walls.usual_images, IMAGES, TOO_MANY)
     inside, out = np.flatnonzero(walls.hold(points)), np.full(len(points), -np.inf)
     if len(inside):
-        out[inside] = walls.folded_logpdf(logpdf, points[inside])
+        logs = logpdf(points[inside]) + math.log(walls.weight)
+        walls.add_log_images(logpdf, points[inside], logs)
+        out[inside] = logs
     return out
 
 
@@ -65,12 +69,13 @@ class Bounded(Density):
     ) -> None:
         self.inner, self.circles = inner, circles
         self.low, self.high = np.asarray(low, np.float64), np.asarray(high, np.float64)
-        self._walls = _Walls(self.low, self.high, inner.footprint, circles)
+        self.walls = Walls(self.low, self.high, inner.footprint, circles)
         # A product kernel can be folded one axis at a time, whatever the number of images.
         self._product = inner if isinstance(inner, PointDensity) else None
-        many = self._walls.usual_images > _MANY_IMAGES and self.dimensions > 3
+        many = self.walls.usual_images > _MANY_IMAGES and self.dimensions > 3
         self._axis_by_axis = many and self._product is not None
-        self._has_tails = True  # whether `logpdf` must be right far from the kernels
+        self.has_tails = True  # whether `logpdf` must be right far from the kernels
+        self.visits_images = not self._axis_by_axis  # in `pdf` and `logpdf`
 
     @property
     def dimensions(self) -> int:
@@ -78,33 +83,41 @@ class Bounded(Density):
 
     @property
     def least_trusted(self) -> float:
-        return self.inner.least_trusted * max(self._walls.usual_images, 1) * self._walls.weight
+        return self.inner.least_trusted * max(self.walls.usual_images, 1) * self.walls.weight
 
     def pdf(self, points: Floats) -> Floats:
         if self._axis_by_axis:
             return np.exp(self.logpdf(points))
-        return self._walls.folded_pdf(self.inner.pdf, points)
+        values = np.where(self.walls.hold(points), self.inner.pdf(points) * self.walls.weight, 0)
+        if self.visits_images:
+            self.walls.add_images(self.inner.pdf, points, values)
+        return values
 
     def logpdf(self, points: Floats) -> Floats:
-        if self._axis_by_axis:
-            logs = np.fromiter(parallel_map(self._logpdf_at, points), np.float64)
-        else:
-            logs = self._walls.folded_logpdf(self.inner.logpdf, points, self._has_tails)
-        return np.where(self._walls.hold(points), logs, -np.inf)
+        logs = (self._log_folded_kernels if self._axis_by_axis else self.inner.logpdf)(points)
+        logs = np.where(self.walls.hold(points), logs + math.log(self.walls.weight), -np.inf)
+        if self.visits_images:
+            self.walls.add_log_images(self.inner.logpdf, points, logs, has_tails=self.has_tails)
+        return logs
+
+    def without_images(self) -> Density:
+        """A stand-in whose `pdf` and `logpdf` leave out the images that this one's would visit."""
+        direct = copy.copy(self)
+        direct.visits_images = False
+        return direct
 
     def estimated(self, error: float) -> Density:
         if self._axis_by_axis or (inner := self.inner.estimated(error)) is self.inner:
             return self
         estimated = copy.copy(self)
-        estimated.inner, estimated._has_tails = inner, False
+        estimated.inner, estimated.has_tails = inner, False
         return estimated
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         pieces = []
-        for mirrors, axis in zip(self._walls.axes, axes, strict=True):
+        for mirrors, axis in zip(self.walls.axes, axes, strict=True):
             inside = np.flatnonzero(mirrors.holds(axis))
-            allowed = np.full(len(inside), self._walls.footprint.reach**2)
-            rows, images, _ = joined(mirrors.near(axis[inside], allowed))
+            rows, images = mirrors.near(axis[inside])
             parts = slices(len(rows), max(len(axis), int(IMAGES ** (1 / len(axes)))))
             pieces.append([(inside[rows[part]], images[part]) for part in parts])
         limits.require("reflections of a grid", math.prod(map(len, pieces)), 2**16, TOO_MANY)
@@ -113,26 +126,26 @@ class Bounded(Density):
             owners, places = zip(*piece, strict=True)
             nodes = np.ravel_multi_index(np.ix_(*owners), out.shape)
             np.add.at(out.reshape(-1), nodes.ravel(), self.inner.on_grid(places).ravel())
-        return out * self._walls.weight
+        return out * self.walls.weight
 
     def cdf(self, points: Floats) -> Floats:
         if self._axis_by_axis:
             below = parallel_map(lambda point: self.probability(self.low, point), points)
             return np.fromiter(below, np.float64)
-        return self._walls.folded_cdf(self.inner.cdf, points)
+        return self.walls.folded_cdf(self.inner.cdf, points)
 
     def probability(self, low: Floats, high: Floats) -> float:
         low, high = np.maximum(low, self.low), np.minimum(high, self.high)
         if (low >= high).any():
             return 0.0
-        intervals = [axis.intervals(low[a], high[a]) for a, axis in enumerate(self._walls.axes)]
+        intervals = [axis.intervals(low[a], high[a]) for a, axis in enumerate(self.walls.axes)]
         if not all(map(len, intervals)):
             return 0.0
-        return min(self._walls.weight * self.inner.mass(intervals), 1.0)
+        return min(self.walls.weight * self.inner.mass(intervals), 1.0)
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         draws = self.inner.sample(count, rng)
-        for mirrors, x in zip(self._walls.axes, draws.T, strict=True):
+        for mirrors, x in zip(self.walls.axes, draws.T, strict=True):
             outside = np.flatnonzero(~mirrors.holds(x))
             x[outside] = mirrors.fold(x[outside])
         return draws
@@ -141,7 +154,7 @@ class Bounded(Density):
         return self._around(self.inner.marginal(axes), list(axes))
 
     def conditional(self, given: Mapping[int, float]) -> Density:
-        if not all(self._walls.axes[a].holds(np.array(x)) for a, x in given.items()):
+        if not all(self.walls.axes[a].holds(np.array(x)) for a, x in given.items()):
             raise DataError(NO_MASS)
         images, rest = self._images(given), self.other_axes(given)
         if self._product is None:
@@ -164,95 +177,16 @@ class Bounded(Density):
         return Bounded(inner, self.low[axes], self.high[axes], circles)
 
     def _images(self, values: Mapping[int, float]) -> dict[int, Floats]:
-        return {a: self._walls.axes[a].images(np.array(x)) for a, x in values.items()}
+        return {a: self.walls.axes[a].images(np.array(x)) for a, x in values.items()}
 
-    def _logpdf_at(self, point: Floats) -> float:
+    def _log_folded_kernels(self, points: Floats) -> Floats:
         assert self._product is not None
-        logs = self._product.positive().log_terms(self._images(dict(enumerate(point))))
-        return float(np.logaddexp.reduce(logs) + math.log(self._walls.weight))
+        kernels = self._product.positive()
 
+        def of_part(part: slice) -> Floats:
+            own = zip(self.walls.axes, points[part].T, strict=True)
+            images = {a: axis.images(x[:, None]) for a, (axis, x) in enumerate(own)}
+            return np.logaddexp.reduce(kernels.log_terms(images), axis=1)
 
-class _Walls:
-    """The walls of every axis, which fold a function by summing it over a point's images."""
-
-    def __init__(
-        self, low: Floats, high: Floats, footprint: Footprint, circles: Collection[int]
-    ) -> None:
-        self.footprint = footprint
-        self.axes = mirrors_of(low, high, footprint, circles)
-        self.weight = math.prod(axis.weight for axis in self.axes)
-        self.usual_images = math.prod(axis.usual_images for axis in self.axes)
-        # In widths, squared. A compact kernel reaches into the corners of its box.
-        self._squared_reach = footprint.reach**2 * (1 if footprint.kernel.is_gaussian else len(low))
-
-    def hold(self, points: Floats) -> Flags:
-        inside = (axis.holds(points[:, a]) for a, axis in enumerate(self.axes))
-        return reduce(np.logical_and, inside)
-
-    def folded_pdf(self, pdf: Callable[[Floats], Floats], points: Floats) -> Floats:
-        values = pdf(points)
-        values[~self.hold(points)] = 0
-        near = self._near_a_wall(points, self.footprint.reach)
-        own = values[near]
-        points, allowed = points.take(near, axis=0), np.full(len(near), self._squared_reach)
-        sums = np.zeros(len(near))
-        for owners, images, _ in combinations(self.axes, points, allowed, Mirrors.near):
-            np.add.at(sums, owners, _at_images(pdf, images, owners, points, own))
-        values[near] = sums * self.weight
-        return values
-
-    @np.errstate(over="ignore", divide="ignore")
-    def folded_logpdf(
-        self, logpdf: Callable[[Floats], Floats], points: Floats, has_tails: bool = True
-    ) -> Floats:
-        logs, kernel = logpdf(points), self.footprint.kernel
-        allowed = np.full(len(points), self._squared_reach)
-        if kernel.is_gaussian and has_tails:
-            # The lower the density, the more distant the images that still add to it.
-            allowed += 2 * (np.log(kernel.peak / self.footprint.narrowest).sum() - logs)
-        near = self._near_a_wall(points, np.sqrt(np.abs(allowed)))
-        points, own, sums = points[near], logs[near], np.full(len(near), -np.inf)
-        for owners, images, _ in combinations(self.axes, points, allowed[near], Mirrors.near):
-            terms = _at_images(logpdf, images, owners, points, own)
-            largest = np.maximum(sums, -1e308)
-            np.maximum.at(largest, owners, terms)
-            added = np.bincount(owners, np.exp(terms - largest[owners]), len(near))
-            sums = largest + np.log(np.exp(sums - largest) + added)
-        logs[near] = sums + math.log(self.weight)
-        return logs
-
-    def folded_cdf(self, cdf: Callable[[Floats], Floats], points: Floats) -> Floats:
-        values = cdf(points)
-        near = np.flatnonzero(self._felt(points, self.footprint.kernel.reach))
-        points, sums = points.take(near, axis=0), np.zeros(len(near))
-        terms = combinations(
-            self.axes, points, np.ones(len(near)), lambda axis, *rest: axis.cumulative(*rest)
-        )
-        for owners, places, factors in terms:
-            np.add.at(sums, owners, factors * cdf(places))
-        values[near] = np.clip(sums, 0, 1)
-        return values
-
-    def _felt(self, points: Floats, reach: float | Floats) -> Flags:
-        """Which points may have an image within reach of a kernel."""
-        felt = (axis.feels(points[:, a], reach) for a, axis in enumerate(self.axes))
-        return reduce(np.logical_or, felt)
-
-    def _near_a_wall(self, points: Floats, reach: float | Floats) -> Integers:
-        near = np.flatnonzero(self._felt(points, reach))
-        return near[self.hold(points.take(near, axis=0))]
-
-
-def _at_images(
-    function: Callable[[Floats], Floats],
-    images: Floats,
-    owners: Integers,
-    points: Floats,
-    known: Floats,
-) -> Floats:
-    """A function at images of the points. Its values at the points themselves are `known`."""
-    values = known[owners]
-    moved = np.flatnonzero(reduce(np.logical_or, (images != points.take(owners, axis=0)).T))
-    if len(moved):
-        values[moved] = function(images.take(moved, axis=0))
-    return values
+        parts = slices(len(points), 1 + _PAIRS // len(kernels.sources.weights))
+        return np.concatenate([np.empty(0), *parallel_map(of_part, parts)])

@@ -29,7 +29,9 @@ class Footprint:
     widest: Floats  # the largest standard deviation of a kernel on each axis
     narrowest: Floats  # the smallest, with the other axes held fixed
     reach: float  # in standard deviations, where a kernel may be cut off
+    precision: float = 0.0  # as that of `PointDensity`
     correlated: bool = False  # whether a kernel may be other than a product over the axes
+    correlation: Floats | None = None  # of correlated kernels, if they all have the same
 
 
 class Density(ABC):

@@ -34,6 +34,7 @@ class FoldedInTurn(Bounded):
     ) -> None:
         super().__init__(inner, low, high, circles)
         self._whitening, self._kernels = inner.whitening, inner.inner.positive()
+        self.visits_images = False
 
     def estimated(self, error: float) -> Self:
         return self
@@ -43,14 +44,14 @@ class FoldedInTurn(Bounded):
 
     def logpdf(self, points: Floats) -> Floats:
         kernels, logs = self._kernels, np.full(len(points), -np.inf)
-        inside = np.flatnonzero(self._walls.hold(points))
+        inside = np.flatnonzero(self.walls.hold(points))
         for some in slices(len(inside), _HELD_POINTS):
             own = points[inside[some]]
-            places = self._whitening.apply(own)[:, :, None] + moves_to_images(self._walls.axes, own)
+            places = self._whitening.apply(own)[:, :, None] + moves_to_images(self.walls.axes, own)
             logs[inside[some]] = log_folded_sums(
                 kernels.sources.columns, kernels.sources.weights, places, kernels.bandwidth
             )
-        return logs + math.log(self._walls.weight)
+        return logs + math.log(self.walls.weight)
 
 
 def has_many_walls(low: Floats, high: Floats) -> bool:

@@ -1,9 +1,8 @@
 """The images of points in the walls of a box, which mirror each other, or round a circle."""
 
-import itertools
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -20,7 +19,7 @@ _PERIODS = 512
 # In widths. Far from the data a correlated kernel is highest at a distant image, not the nearest.
 _CORRELATED_REACH = 20
 
-# Places that stand for some of the values of an axis: which values, where, and a number for each.
+# Places that stand for some of the values of an axis: which values, where, and a factor for each.
 Terms = tuple[Integers, Floats, Floats]
 
 
@@ -37,7 +36,7 @@ class Mirrors:
         self._wall = self.low if math.isfinite(self.low) else self.high
         self._period = self._SPANS_A_PERIOD * (self.high - self.low)
         # Each image is x + shift, or x mirrored in a wall + shift, and stands for `weight` such.
-        self._images: list[tuple[float | None, float]] = [(None, 0.0)]
+        self.reflections: list[tuple[float | None, float]] = [(None, 0.0)]
         self.weight = 1
         if math.isfinite(self._period):
             # A Gaussian's sum over steps of 0.75 bandwidths is already its integral.
@@ -48,9 +47,9 @@ class Mirrors:
             radius = _CORRELATED_REACH * self._width if footprint.correlated else self._radius
             count = int((radius + beyond) / stride) + 1
             turns = sorted(range(-count, count + 1), key=abs)
-            self._images = [image for turn in turns for image in self._turn(turn * stride)]
+            self.reflections = [image for turn in turns for image in self._turn(turn * stride)]
         elif math.isfinite(self._wall):
-            self._images.append((self._wall, 0.0))
+            self.reflections.append((self._wall, 0.0))
 
     def _turn(self, shift: float) -> list[tuple[float | None, float]]:
         """The images in one period."""
@@ -59,7 +58,7 @@ class Mirrors:
         return [(None, shift), mirrored]
 
     def __len__(self) -> int:
-        return len(self._images)
+        return len(self.reflections)
 
     @property
     def usual_images(self) -> float:
@@ -99,7 +98,7 @@ class Mirrors:
     def _reflect(self, x: Floats) -> Iterator[Floats]:
         """x itself, and then its images."""
         yield x
-        for wall, shift in self._images[1:]:
+        for wall, shift in self.reflections[1:]:
             yield x + shift if wall is None else wall + (wall - x) + shift
 
     def fold(self, x: Floats) -> Floats:
@@ -111,16 +110,11 @@ class Mirrors:
         folded = wall + np.copysign(beyond, wall - x)
         return np.clip(folded, self.low, self.high)
 
-    def near(self, x: Floats, allowed: Floats) -> Iterator[Terms]:
-        """x, and its images within a squared distance of the centres, with what is left of it."""
-        first, last = self._first, self._last
-        yield np.arange(len(x)), x, allowed
-        for image in itertools.islice(self._reflect(x), 1, None):
-            gaps = np.maximum(np.maximum(first - image, image - last), 0) / self._width
-            rows = np.flatnonzero(gaps**2 <= allowed)
-            # Along a correlated kernel's ridge, the gaps of several axes cost no more than one.
-            spent = 0 if self._footprint.correlated else gaps[rows] ** 2
-            yield rows, image[rows], allowed[rows] - spent
+    def near(self, x: Floats) -> tuple[Integers, Floats]:
+        """Those of x and its images that are within reach of the centres, and whose each is."""
+        images, radius = self.images(x), self._footprint.reach * self._width
+        is_near = (self._first - radius <= images) & (images <= self._last + radius)
+        return np.nonzero(is_near)[1], images[is_near]
 
     def cumulative(self, x: Floats, factors: Floats) -> Iterator[Terms]:
         """The places where the unfolded cdf, times a factor, adds up to the folded one."""
@@ -129,7 +123,7 @@ class Mirrors:
         # Places above all the mass count as one. Below an upper wall alone, one is infinite.
         only_upper = math.isinf(self.low) and math.isfinite(self.high)
         above = np.full(len(x), 1.0 if only_upper else 0.0)
-        for (wall, _), place in zip(self._images, self._reflect(x), strict=True):
+        for (wall, _), place in zip(self.reflections, self._reflect(x), strict=True):
             sign = 1 if wall is None else -1
             above[place > last] += sign
             rows = np.flatnonzero((first < place) & (place <= last) & between)
@@ -158,7 +152,7 @@ class Circle(Mirrors):
         yield rows, np.full(len(rows), np.inf), factors[rows]
         rows = np.flatnonzero((self.low < x) & (x < self.high))
         first, last = self._first - self._radius, self._last + self._radius
-        for _, shift in self._images:
+        for _, shift in self.reflections:
             if first < self.high + shift and self.low + shift < last:
                 yield rows, x[rows] + shift, self.weight * factors[rows]
                 if first < self.low + shift:
@@ -174,36 +168,32 @@ def mirrors_of(
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def joined(terms: Iterator[Terms]) -> Terms:
+def _joined(terms: Iterator[Terms]) -> Terms:
     """Several batches of terms as one."""
-    rows, places, numbers = map(np.concatenate, zip(*terms, strict=True))
-    return rows, places, numbers
+    rows, places, factors = map(np.concatenate, zip(*terms, strict=True))
+    return rows, places, factors
 
 
-def combinations(
-    mirrors: Sequence[Mirrors],
-    points: Floats,
-    numbers: Floats,
-    terms: Callable[[Mirrors, Floats, Floats], Iterator[Terms]],
-) -> Iterator[Terms]:
-    """Every combination of the axes' terms, in batches: whose each is, where, and its number."""
-    pending, made = [(0, np.arange(len(points)), points, numbers)], np.zeros(len(points))
+def combinations(mirrors: Sequence[Mirrors], points: Floats) -> Iterator[Terms]:
+    """Every combination of the axes' `cumulative` terms, in batches."""
+    pending = [(0, np.arange(len(points)), points, np.ones(len(points)))]
+    made = np.zeros(len(points))
     while pending:
-        a, owners, places, numbers = pending.pop()
+        a, owners, places, factors = pending.pop()
         if not len(owners):
             continue
         if a == len(mirrors):
             np.add.at(made, owners, 1.0)
             limits.require("reflections of a point", made[owners].max(), IMAGES, TOO_MANY)
-            yield owners, places, numbers
+            yield owners, places, factors
         elif len(mirrors[a]) == 1:
-            pending.append((a + 1, owners, places, numbers))
+            pending.append((a + 1, owners, places, factors))
         else:
             parts = slices(len(owners), max(1, IMAGES // len(mirrors[a])))
-            pending += [(a, owners[part], places[part], numbers[part]) for part in parts[1:]]
-            rows, values, numbers = joined(
-                terms(mirrors[a], places[parts[0], a], numbers[parts[0]])
+            pending += [(a, owners[part], places[part], factors[part]) for part in parts[1:]]
+            rows, values, factors = _joined(
+                mirrors[a].cumulative(places[parts[0], a], factors[parts[0]])
             )
             places = places.take(rows, axis=0)
             places[:, a] = values
-            pending.append((a + 1, owners[rows], places, numbers))
+            pending.append((a + 1, owners[rows], places, factors))

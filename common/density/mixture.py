@@ -43,6 +43,7 @@ class Mixture(Density):
             np.max([part.widest for part in parts], axis=0),
             np.min([part.narrowest for part in parts], axis=0),
             max(part.reach for part in parts),
+            min(part.precision for part in parts),
             any(part.correlated for part in parts),
         )
 

@@ -15,6 +15,7 @@ from dkde.common.axes import Axis
 from dkde.common.density import levels, quantiles
 from dkde.common.density.bounded import Bounded
 from dkde.common.density.density import NO_MASS, Density
+from dkde.common.density.folded_parts import FoldedParts
 from dkde.common.density.many_walls import FoldedInTurn, has_many_walls
 from dkde.common.density.mixture import Mixture
 from dkde.common.density.whitened import Whitened
@@ -92,7 +93,7 @@ class OnAxes(Density):
         low, high = np.array([axis.walls for axis in self.axes]).T
         circles = [a for a, axis in enumerate(self.axes) if axis.period]
         parts = [_folded(part, low, high, circles) for part in self.unfolded.parts]
-        return Mixture(parts, self.unfolded.shares)
+        return FoldedParts(parts, self.unfolded.shares)
 
     @cached_property
     def spikes_of_parts(self) -> list[tuple[float | None, ...]]:
@@ -110,7 +111,7 @@ class OnAxes(Density):
             Group(
                 min(float(whole.shares[own].sum()), 1.0),
                 spikes,
-                Mixture([whole.parts[number] for number in own], whole.shares[own]),
+                FoldedParts([whole.parts[number] for number in own], whole.shares[own]),
             )
             for spikes, own in members.items()
         ]

@@ -59,7 +59,8 @@ class PointDensity(Density):
 
     @property
     def footprint(self) -> Footprint:
-        return Footprint(self.kernel, *self.sources.box, self.bandwidth, self.bandwidth, self.reach)
+        widths = self.bandwidth, self.bandwidth
+        return Footprint(self.kernel, *self.sources.box, *widths, self.reach, self.precision)
 
     def positive(self) -> "PointDensity":
         """This density as a sum of kernels with no negative weight."""
@@ -131,12 +132,15 @@ class PointDensity(Density):
 
     @np.errstate(divide="ignore", over="ignore")
     def log_terms(self, values: Mapping[int, Floats]) -> Floats:
-        """For each source, log |w| Π Σ K((x − s)/h)/h over the given axes and their values x."""
+        """For each source, log |w| Π Σ K((x − s)/h)/h over the given axes and their values x.
+
+        If each x is itself (m, 1), the result is (m, sources).
+        """
         logs = np.log(np.abs(self.sources.weights))
         for a, places in values.items():
             levels, width = self.sources.levels[a], self.bandwidth[a]
             kernels = reduce(log_add, (self.kernel.logpdf((x - levels) / width) for x in places))
-            logs += (kernels - np.log(width))[self.sources.codes[a]]
+            logs = logs + (kernels - np.log(width)).take(self.sources.codes[a], axis=-1)
         return logs
 
     def extent(self) -> tuple[Floats, Floats]:

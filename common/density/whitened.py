@@ -48,14 +48,19 @@ class Whitened(Density):
         for part in slices(len(sources.weights), _GRID_NODES // self.dimensions):
             centres = self._lower @ sources.columns_of(part)
             ends += [centres.min(axis=1), centres.max(axis=1)]
+        root = self._lower * bandwidth
+        widest = np.linalg.norm(root, axis=1)
+        root /= widest[:, None]
         return Footprint(
             GAUSSIAN,
             first=self._centre + np.min(ends, axis=0),
             last=self._centre + np.max(ends, axis=0),
-            widest=np.linalg.norm(self._lower * bandwidth, axis=1),
+            widest=widest,
             narrowest=1 / np.linalg.norm(self.whitening.inverse.T / bandwidth, axis=1),
             reach=self.inner.reach,
+            precision=self.inner.precision,
             correlated=self.dimensions > 1,
+            correlation=root @ root.T,
         )
 
     @property

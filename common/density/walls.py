@@ -1,0 +1,192 @@
+"""The walls of a box together, and those images of a point in them that matter."""
+
+import math
+from collections.abc import Collection, Iterator
+from functools import cached_property, reduce
+from itertools import pairwise
+
+import numpy as np
+
+from dkde.common import limits
+from dkde.common.arrays import Floats, Integers
+from dkde.common.compiled import compiled
+from dkde.common.density.density import Flags, Footprint, frozen
+from dkde.common.density.mirrors import IMAGES, TOO_MANY, combinations, mirrors_of
+from dkde.common.density.splines import Function
+
+# An image is left out if it cannot add this share of the precision, which is taken as no coarser
+# than the second number.
+_LEFT_OUT, _COARSEST = 1 / 30, 3e-3
+
+
+class Walls:
+    """They fold a function by summing it over a point's images."""
+
+    def __init__(
+        self, low: Floats, high: Floats, footprint: Footprint, circles: Collection[int]
+    ) -> None:
+        self.footprint = footprint
+        self.axes = mirrors_of(low, high, footprint, circles)
+        self.weight = math.prod(axis.weight for axis in self.axes)
+        self.usual_images = math.prod(axis.usual_images for axis in self.axes)
+
+    def hold(self, points: Floats) -> Flags:
+        """Which points lie between the walls."""
+        inside = (axis.holds(points[:, a]) for a, axis in enumerate(self.axes))
+        return reduce(np.logical_and, inside)
+
+    @np.errstate(divide="ignore")
+    def add_images(self, pdf: Function, points: Floats, values: Floats, share: float = 1.0) -> None:
+        """Add a share of `pdf` at each point's images to `values`, which hold the rest."""
+        near = self._near_a_wall(points, self.footprint.reach)
+        points, share = points.take(near, axis=0), share * self.weight
+        allowed = self._squared_reach(np.log(values[near]) - math.log(share), has_tails=False)
+        for owners, starts, images in self._images(points, allowed):
+            values[near[owners]] += share * np.add.reduceat(pdf(images), starts)
+
+    @np.errstate(divide="ignore")
+    def add_log_images(
+        self,
+        logpdf: Function,
+        points: Floats,
+        logs: Floats,
+        share: float = 1.0,
+        has_tails: bool = True,
+    ) -> None:
+        """As `add_images`, in logarithms. With `has_tails`, the sum is right however low it is."""
+        log_share = math.log(share) + math.log(self.weight)
+        allowed = self._squared_reach(logs - log_share, has_tails)
+        near = self._near_a_wall(points, np.sqrt(allowed))
+        for owners, starts, images in self._images(points.take(near, axis=0), allowed[near]):
+            own, terms = near[owners], logpdf(images) + log_share
+            largest = np.maximum(np.maximum.reduceat(terms, starts), logs[own]).clip(min=-1e308)
+            terms -= largest.repeat(np.diff(starts, append=len(terms)))
+            sums = np.exp(logs[own] - largest) + np.add.reduceat(np.exp(terms), starts)
+            logs[own] = largest + np.log(sums)
+
+    def folded_cdf(self, cdf: Function, points: Floats) -> Floats:
+        """The cdf of the folded density, from that of the unfolded one."""
+        values = cdf(points)
+        near = np.flatnonzero(self._felt(points, self.footprint.kernel.reach))
+        points, sums = points.take(near, axis=0), np.zeros(len(near))
+        for owners, places, factors in combinations(self.axes, points):
+            np.add.at(sums, owners, factors * cdf(places))
+        values[near] = np.clip(sums, 0, 1)
+        return values
+
+    @np.errstate(over="ignore")
+    def _squared_reach(self, logs: Floats, has_tails: bool) -> Floats:
+        """In widths, how far from the centres an image could still show beside these densities."""
+        footprint = self.footprint
+        cut_off = footprint.reach**2
+        if not footprint.kernel.is_gaussian:
+            return np.full(len(logs), cut_off)
+        margin = cut_off
+        if footprint.precision:
+            margin = -2 * math.log(_LEFT_OUT * min(footprint.precision, _COARSEST))
+        log_peak = np.log(footprint.kernel.peak / footprint.narrowest).sum()
+        return np.clip(margin + 2 * (log_peak - logs), 0, np.inf if has_tails else cut_off)
+
+    def _felt(self, points: Floats, reach: float | Floats) -> Flags:
+        """Which points may have an image within reach of a kernel."""
+        felt = (axis.feels(points[:, a], reach) for a, axis in enumerate(self.axes))
+        return reduce(np.logical_or, felt)
+
+    def _near_a_wall(self, points: Floats, reach: float | Floats) -> Integers:
+        near = np.flatnonzero(self._felt(points, reach))
+        return near[self.hold(points.take(near, axis=0))]
+
+    def _images(
+        self, points: Floats, allowed: Floats
+    ) -> Iterator[tuple[Integers, Integers, Floats]]:
+        """Batches of the points that have images in reach, where those begin, and the images."""
+        if not len(points):
+            return
+        d, counts = len(self.axes), np.zeros(len(points), np.int64)
+
+        def walk(points: Floats, allowed: Floats, counts: Integers, images: Floats) -> None:
+            chosen, work = np.zeros(d, np.int64), np.zeros((5, d + 1))
+            _walk(frozen(points), frozen(allowed), *self._layout, chosen, work, counts, images)
+
+        walk(points, allowed, counts, np.empty((0, d)))
+        limits.require("reflections of a point", counts.max(), IMAGES, TOO_MANY)
+        having = np.flatnonzero(counts)
+        ends = counts[having].cumsum()
+        cuts = np.flatnonzero(np.diff(ends // IMAGES, prepend=-1))
+        for first, last in pairwise([*cuts, len(having)]):
+            owners = having[first:last]
+            own = counts[owners]
+            images = np.empty((own.sum(), d))
+            walk(points.take(owners, axis=0), allowed[owners], own, images)
+            yield owners, own.cumsum() - own, images
+
+    @cached_property
+    def _layout(self) -> tuple[Integers, Floats, Floats, Floats]:
+        """The arguments of `_walk` that do not depend on the points."""
+        footprint = self.footprint
+        correlation = footprint.correlation
+        if correlation is None:
+            is_round = footprint.kernel.is_gaussian and not footprint.correlated
+            correlation = np.eye(len(self.axes) if is_round else 0)
+        return (
+            np.cumsum([0, *map(len, self.axes)]),
+            frozen(np.array([each for axis in self.axes for each in axis.reflections], float)),
+            frozen(np.column_stack([footprint.first, footprint.last, footprint.widest])),
+            frozen(correlation),
+        )
+
+
+@compiled()
+def _walk(
+    points: Floats,
+    allowed: Floats,
+    starts: Integers,
+    reflections: Floats,
+    box: Floats,
+    correlation: Floats,
+    chosen: Integers,
+    work: Floats,
+    counts: Integers,
+    images: Floats,
+) -> None:
+    """Count each point's images within a squared distance of a box, and store them if there's room.
+
+    One reflection is chosen for each axis in turn. If an image misses the box by the gaps g, in
+    widths, its squared Mahalanobis distance is at least (g·g)² / gᵀRg, by Cauchy and Schwarz. That
+    holds for the axes chosen so far, so it ends a branch. If R is empty, each gap is judged alone.
+    """
+    d, stored = points.shape[1], 0
+    # The last three hold, at a, the value for the axes before a.
+    place, gaps, squares, forms, moved = work[0], work[1], work[2], work[3], work[4]
+    for i in range(len(points)):
+        a, counts[i], chosen[0] = 0, 0, -1
+        while a >= 0:
+            chosen[a] += 1
+            k = starts[a] + chosen[a]
+            if k == starts[a + 1]:
+                a -= 1
+                continue
+            x, wall = points[i, a], reflections[k, 0]
+            place[a] = (x if wall != wall else wall + (wall - x)) + reflections[k, 1]
+            below, above = box[a, 0] - place[a], box[a, 1] - place[a]
+            gap = gaps[a] = (below if below > 0 else above if above < 0 else 0.0) / box[a, 2]
+            if gap * gap > allowed[i]:
+                continue
+            square, form = squares[a] + gap * gap, forms[a] + gap * gap
+            if gap != 0 and len(correlation):
+                for b in range(a):
+                    form += 2 * gap * gaps[b] * correlation[a, b]
+                if square * square > allowed[i] * (form + 1e-12 * square):
+                    continue
+            squares[a + 1], forms[a + 1], moved[a + 1] = square, form, moved[a] + chosen[a]
+            if a + 1 < d:
+                a += 1
+                chosen[a] = -1
+            elif moved[d]:
+                counts[i] += 1
+                if counts[i] > IMAGES:
+                    return
+                if len(images):
+                    for b in range(d):
+                        images[stored, b] = place[b]
+                    stored += 1
