@@ -9,7 +9,7 @@ model and the point alone, and the cost on neither the range of the data nor a g
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -29,7 +29,9 @@ _FEWEST = 8
 # A point need only climb clear of a border, whereas a peak is shown to the user.
 _STEPS_FROM_A_BORDER, STEPS_TO_A_PEAK = 6, 40
 # Points in one thread's task.
-_LOOKED_UP, _SEARCHED = 2**16, 2**13
+_SEARCHED = 2**13
+# In widths of the kernel. A climb whose stride is shorter has arrived.
+_LEAST_STRIDE = 1e-5
 
 
 def find_modes(density: Density, bandwidth: Floats, rows: int) -> "Modes":
@@ -80,12 +82,16 @@ class Modes:
         if len(self.peaks) == 1 or not len(points):
             return np.zeros(len(points), np.int64)
         if self._label_grid is None:
-            return _in_blocks(self._search, points, _SEARCHED)
-        labels = _in_blocks(self._label_grid.label, points, _LOOKED_UP)
+            return self._search_all(points)
+        labels = self._label_grid.label(points)
         unsure = np.flatnonzero(labels == UNSURE)
         if len(unsure):
-            labels[unsure] = _in_blocks(self._search, points.take(unsure, axis=0), _SEARCHED)
+            labels[unsure] = self._search_all(points.take(unsure, axis=0))
         return labels
+
+    def _search_all(self, points: Floats) -> Integers:
+        blocks = (points[part] for part in slices(len(points), _SEARCHED))
+        return np.concatenate(list(parallel_map(self._search, blocks)))
 
     def _search(self, points: Floats) -> Integers:
         places = self.frame.apply(points)
@@ -103,8 +109,7 @@ class Modes:
     def _label_grid(self) -> LabelGrid | None:
         if self.density.dimensions not in EDGES:
             return None
-        search = partial(_in_blocks, self._search, size=_SEARCHED)
-        return LabelGrid(self.frame, self.tree.data, search)
+        return LabelGrid(self.frame, self.tree.data, self._search_all)
 
     @np.errstate(divide="ignore")
     def _heights(self, points: Floats) -> Floats:
@@ -121,11 +126,6 @@ class Modes:
 def _chance_height(frame: Frame, rows: int) -> float:
     """The log density that a few coinciding rows give by chance. Mass below it is ignored."""
     return frame.kernel_height + math.log(max(1, math.log(rows) / 2) / rows)
-
-
-def _in_blocks(label: Callable[[Floats], Integers], points: Floats, size: int) -> Integers:
-    blocks = (points[part] for part in slices(len(points), size))
-    return np.concatenate(list(parallel_map(label, blocks)))
 
 
 def climb_to_peaks(
@@ -161,6 +161,8 @@ def climb(
     points, strides = frame.undo(places).T.copy(), np.full(count, 0.5)
     heights = logpdf(points.T)
     for _ in range(steps):
+        if strides.max(initial=0) < _LEAST_STRIDE:
+            break
         probes = (points[:, None] + compass * strides).reshape(d, -1)
         around = logpdf(probes.T).reshape(2, d, count)
         ahead, behind = np.where(around > -np.inf, around, np.maximum(heights, -1e100))

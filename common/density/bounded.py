@@ -25,6 +25,10 @@ from dkde.common.threads import parallel_map, slices
 _MANY_IMAGES = 4096
 # Pairs of a point and a source that are folded at one time.
 _PAIRS = 2**16
+# With more images of a box than this, draws give its mass under correlated kernels sooner. So many
+# have a standard error of at most 0.001.
+_MOST_BOXES, _DRAWS, _DRAWS_A_TASK = 512, 2**18, 2**13
+_UNDERFLOW = 38.0  # of a Gaussian, in widths
 
 
 def reflected_logpdf(
@@ -74,6 +78,7 @@ class Bounded(Density):
         self._product = inner if isinstance(inner, PointDensity) else None
         many = self.walls.usual_images > _MANY_IMAGES and self.dimensions > 3
         self._axis_by_axis = many and self._product is not None
+        self._may_draw = self._product is None and self.dimensions > 3
         self.has_tails = True  # whether `logpdf` must be right far from the kernels
         self.visits_images = not self._axis_by_axis  # in `pdf` and `logpdf`
 
@@ -132,16 +137,35 @@ class Bounded(Density):
         if self._axis_by_axis:
             below = parallel_map(lambda point: self.probability(self.low, point), points)
             return np.fromiter(below, np.float64)
-        return self.walls.folded_cdf(self.inner.cdf, points)
+        if not self._may_draw:
+            return self.walls.folded_cdf(self.inner, points)
+        values, drawn = np.empty(len(points)), self.walls.count_boxes_below(points) > _MOST_BOXES
+        values[~drawn] = self.walls.folded_cdf(self.inner, points[~drawn])
+        if drawn.any():
+            values[drawn] = self._shares_of_draws(self.low, points[drawn])
+        return values
 
     def probability(self, low: Floats, high: Floats) -> float:
         low, high = np.maximum(low, self.low), np.minimum(high, self.high)
         if (low >= high).any():
             return 0.0
-        intervals = [axis.intervals(low[a], high[a]) for a, axis in enumerate(self.walls.axes)]
-        if not all(map(len, intervals)):
-            return 0.0
-        return min(self.walls.weight * self.inner.mass(intervals), 1.0)
+        sides = list(zip(self.walls.axes, low, high, strict=True))
+        for reach in (_UNDERFLOW, self.walls.reach_of_boxes):
+            intervals = [axis.intervals(start, end, reach) for axis, start, end in sides]
+            boxes = math.prod(map(len, intervals))
+            if boxes <= _MOST_BOXES or not self._may_draw:
+                return min(self.walls.weight * self.inner.mass(intervals), 1.0) if boxes else 0.0
+        return float(self._shares_of_draws(low, high[None])[0])
+
+    def _shares_of_draws(self, low: Floats, highs: Floats) -> Floats:
+        """The probabilities of boxes with one lower corner, from the same draws every time."""
+
+        def count(seed: int) -> Floats:
+            draws = self.sample(_DRAWS_A_TASK, np.random.default_rng(seed))
+            columns = np.ascontiguousarray(draws[(draws >= low).all(axis=1)].T)
+            return np.array([(columns <= high[:, None]).all(axis=0).sum() for high in highs])
+
+        return np.sum(list(parallel_map(count, range(_DRAWS // _DRAWS_A_TASK))), axis=0) / _DRAWS
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         draws = self.inner.sample(count, rng)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from dkde.common.arrays import Floats
+from dkde.common.blas import one_blas_thread
 from dkde.common.density.density import Density
 from dkde.common.density.mixture import log_add
 
@@ -51,7 +52,9 @@ class CalibratedSampler:
         # A density that lies mostly elsewhere cannot be corrected by thinning.
         if len(near) <= trials / 2:
             return self._density.sample(count, rng)
-        coefficients = _solve(self._features(near))
+        # With a busy core, the library's threads wait for each other at each small product.
+        with one_blas_thread:
+            coefficients = _solve(self._features(near))
         kept, wanted = [np.empty((0, self._density.dimensions))], count
         while wanted > 0:
             draws = self._candidates(min(int(wanted / _KEPT) + 64, self._batch), rng)

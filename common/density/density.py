@@ -17,6 +17,8 @@ from dkde.common.threads import slices
 Flags = NDArray[np.bool_]
 
 NO_MASS = "the density is zero at the given values, so nothing is conditional on them"
+# A box with lower ends on k axes takes 2ᵏ values of the cdf.
+_MOST_SUBTRACTED = 8
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,20 @@ class Density(ABC):
     @abstractmethod
     def probability(self, low: Floats, high: Floats) -> float:
         """The probability of the box between two corners."""
+
+    def masses(self, lows: Floats, highs: Floats) -> Floats:
+        """The probabilities of many boxes, whose corners are (m, d), as accurate as `cdf`."""
+        axes = np.flatnonzero([(low > -np.inf).any() for low in lows.T])
+        if not len(axes):
+            return self.cdf(np.ascontiguousarray(highs))
+        if len(axes) > _MOST_SUBTRACTED:
+            return np.array(list(map(self.probability, lows, highs)))
+        a, own = axes[0], np.flatnonzero(lows[:, axes[0]] > -np.inf)
+        lows, lower = lows.copy(), highs.take(own, axis=0)
+        lower[:, a], lows[:, a] = lows[own, a], -np.inf
+        masses = self.masses(lows, highs)
+        masses[own] -= self.masses(lows.take(own, axis=0), lower)
+        return masses
 
     def mass(self, intervals: Sequence[Floats]) -> float:
         """The integral over some intervals of each axis, which are given as (k, 2)."""

@@ -2,14 +2,12 @@
 
 import math
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from dkde.common import limits
 from dkde.common.arrays import Floats, Integers
 from dkde.common.density.density import Flags, Footprint
-from dkde.common.threads import slices
 
 # Images that are held at one time, and that one point may have.
 IMAGES = 2**20
@@ -18,9 +16,6 @@ TOO_MANY = "use fewer columns that have bounds or walls, or a smaller bandwidth"
 _PERIODS = 512
 # In widths. Far from the data a correlated kernel is highest at a distant image, not the nearest.
 _CORRELATED_REACH = 20
-
-# Places that stand for some of the values of an axis: which values, where, and a factor for each.
-Terms = tuple[Integers, Floats, Floats]
 
 
 class Mirrors:
@@ -71,27 +66,29 @@ class Mirrors:
         low, high = max(self.low, -sys.float_info.max), min(self.high, sys.float_info.max)
         return (low <= x) & (x <= high)
 
-    def feels(self, x: Floats, bandwidths: float | Floats) -> Flags:
-        """Whether an image of x may lie within so many bandwidths of a kernel's centre."""
-        felt, reach = np.zeros(len(x), bool), bandwidths * self._width
-        if math.isfinite(self.low):
-            felt |= x <= self.low + (self.low - self._first) + reach
-        if math.isfinite(self.high):
-            felt |= x >= self.high + (self.high - self._last) - reach
-        return felt
+    @property
+    def calm(self) -> tuple[float, float]:
+        """The interval within which no image of a value falls among the centres."""
+        start = self.low + (self.low - self._first) if math.isfinite(self.low) else -math.inf
+        end = self.high + (self.high - self._last) if math.isfinite(self.high) else math.inf
+        return start, end
+
+    def feels(self, x: Floats, reach: float) -> Flags:
+        """Whether an image of x may lie within so many widths of a kernel's centre."""
+        start, end = self.calm
+        return (x <= start + reach * self._width) | (x >= end - reach * self._width)
 
     def images(self, x: Floats) -> Floats:
         """x and its images, along a new first axis."""
         return np.array(list(self._reflect(x)))
 
-    def intervals(self, low: float, high: float) -> Floats:
-        """The images of an interval that hold any mass, as (k, 2). Those that touch are joined."""
+    def intervals(self, low: float, high: float, reach: float) -> Floats:
+        """An interval's images within `reach` of the centres, as (k, 2), joined if they touch."""
         images = np.sort(self.images(np.array([low, high])))
         starts, ends = images[images[:, 0].argsort()].T
         apart = starts[1:] - ends[:-1] > 1e-13 * min(self._width, high - low)
         starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
-        # A Gaussian underflows at 38 widths.
-        radius = min(self._footprint.kernel.radius, 38) * self._width
+        radius = min(self._footprint.kernel.radius, reach) * self._width
         reached = (ends > self._first - radius) & (starts < self._last + radius)
         return np.column_stack([starts, ends])[reached]
 
@@ -116,21 +113,31 @@ class Mirrors:
         is_near = (self._first - radius <= images) & (images <= self._last + radius)
         return np.nonzero(is_near)[1], images[is_near]
 
-    def cumulative(self, x: Floats, factors: Floats) -> Iterator[Terms]:
-        """The places where the unfolded cdf, times a factor, adds up to the folded one."""
-        first, last = self._first - self._radius, self._last + self._radius
-        top, between = x >= self.high, (self.low < x) & (x < self.high)
-        # Places above all the mass count as one. Below an upper wall alone, one is infinite.
-        only_upper = math.isinf(self.low) and math.isfinite(self.high)
-        above = np.full(len(x), 1.0 if only_upper else 0.0)
-        for (wall, _), place in zip(self.reflections, self._reflect(x), strict=True):
-            sign = 1 if wall is None else -1
-            above[place > last] += sign
-            rows = np.flatnonzero((first < place) & (place <= last) & between)
-            yield rows, place[rows], sign * self.weight * factors[rows]
-        above = np.where(between, above * self.weight, top)
-        rows = np.flatnonzero(above)
-        yield rows, np.full(len(rows), np.inf), above[rows] * factors[rows]
+    @np.errstate(over="ignore", invalid="ignore")
+    def below(self, x: Floats, reach: float) -> tuple[Integers, Floats, Floats]:
+        """The intervals whose mass is folded to x or below: whose each is, its ends, and a factor.
+
+        An end that is out of `reach` of the centres, in widths, is made infinite.
+        """
+        first, last = self._first - reach * self._width, self._last + reach * self._width
+        starts, ends = self._images_below(x)
+        within = (self.low < x) & (x < self.high) & (first < ends) & (starts < last)
+        sides = np.column_stack([starts[within], ends[within]])
+        sides[sides[:, 0] < first, 0], sides[sides[:, 1] > last, 1] = -np.inf, np.inf
+        top = np.flatnonzero(x >= self.high)
+        return (
+            np.concatenate([np.nonzero(within)[1], top]),
+            np.concatenate([sides, np.tile([-np.inf, np.inf], (len(top), 1))]),
+            np.repeat([float(self.weight), 1.0], [len(sides), len(top)]),
+        )
+
+    def _images_below(self, x: Floats) -> tuple[Floats, Floats]:
+        """The starts and ends, as (k, m), of the images of all that lies below each x."""
+        images = self.images(x)
+        if math.isfinite(self.low):
+            return images[1::2], images[::2]
+        infinite = np.full(len(x), np.inf)
+        return np.array([-infinite, images[1]]), np.array([x, infinite])
 
 
 class Circle(Mirrors):
@@ -141,22 +148,15 @@ class Circle(Mirrors):
     def _turn(self, shift: float) -> list[tuple[float | None, float]]:
         return [(None, shift)]
 
-    def feels(self, x: Floats, bandwidths: float | Floats) -> Flags:
-        return np.ones(len(x), bool)
+    @property
+    def calm(self) -> tuple[float, float]:
+        return math.inf, -math.inf
 
     def fold(self, x: Floats) -> Floats:
         return self.low + np.mod(x - self.low, self._period)
 
-    def cumulative(self, x: Floats, factors: Floats) -> Iterator[Terms]:
-        rows = np.flatnonzero(x >= self.high)
-        yield rows, np.full(len(rows), np.inf), factors[rows]
-        rows = np.flatnonzero((self.low < x) & (x < self.high))
-        first, last = self._first - self._radius, self._last + self._radius
-        for _, shift in self.reflections:
-            if first < self.high + shift and self.low + shift < last:
-                yield rows, x[rows] + shift, self.weight * factors[rows]
-                if first < self.low + shift:
-                    yield rows, np.full(len(rows), self.low + shift), -self.weight * factors[rows]
+    def _images_below(self, x: Floats) -> tuple[Floats, Floats]:
+        return self.images(np.full(len(x), self.low)), self.images(x)
 
 
 def mirrors_of(
@@ -165,35 +165,3 @@ def mirrors_of(
     """The walls of each axis of a box."""
     kinds = [Circle if a in circles else Mirrors for a in range(len(low))]
     return [kind(low[a], high[a], footprint, a) for a, kind in enumerate(kinds)]
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _joined(terms: Iterator[Terms]) -> Terms:
-    """Several batches of terms as one."""
-    rows, places, factors = map(np.concatenate, zip(*terms, strict=True))
-    return rows, places, factors
-
-
-def combinations(mirrors: Sequence[Mirrors], points: Floats) -> Iterator[Terms]:
-    """Every combination of the axes' `cumulative` terms, in batches."""
-    pending = [(0, np.arange(len(points)), points, np.ones(len(points)))]
-    made = np.zeros(len(points))
-    while pending:
-        a, owners, places, factors = pending.pop()
-        if not len(owners):
-            continue
-        if a == len(mirrors):
-            np.add.at(made, owners, 1.0)
-            limits.require("reflections of a point", made[owners].max(), IMAGES, TOO_MANY)
-            yield owners, places, factors
-        elif len(mirrors[a]) == 1:
-            pending.append((a + 1, owners, places, factors))
-        else:
-            parts = slices(len(owners), max(1, IMAGES // len(mirrors[a])))
-            pending += [(a, owners[part], places[part], factors[part]) for part in parts[1:]]
-            rows, values, factors = _joined(
-                mirrors[a].cumulative(places[parts[0], a], factors[parts[0]])
-            )
-            places = places.take(rows, axis=0)
-            places[:, a] = values
-            pending.append((a + 1, owners[rows], places, factors))

@@ -10,13 +10,19 @@ import numpy as np
 from dkde.common import limits
 from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import compiled
-from dkde.common.density.density import Flags, Footprint, frozen
-from dkde.common.density.mirrors import IMAGES, TOO_MANY, combinations, mirrors_of
+from dkde.common.density.density import Density, Flags, Footprint, frozen
+from dkde.common.density.mirrors import IMAGES, TOO_MANY, mirrors_of
 from dkde.common.density.splines import Function
+from dkde.common.threads import slices
 
 # An image is left out if it cannot add this share of the precision, which is taken as no coarser
 # than the second number.
 _LEFT_OUT, _COARSEST = 1 / 30, 3e-3
+# Correlated kernels give a box in three dimensions its mass to 1e-4, so little is lost beyond this.
+_REACH_OF_ROUGH_BOXES = 5.0
+
+# What `_walk` knows of each axis.
+_FIRST, _LAST, _WIDTH, _LOW, _HIGH, _CALM_FROM, _CALM_TO = range(7)
 
 
 class Walls:
@@ -29,6 +35,8 @@ class Walls:
         self.axes = mirrors_of(low, high, footprint, circles)
         self.weight = math.prod(axis.weight for axis in self.axes)
         self.usual_images = math.prod(axis.usual_images for axis in self.axes)
+        is_rough = footprint.correlated and footprint.precision and len(low) > 2
+        self.reach_of_boxes = _REACH_OF_ROUGH_BOXES if is_rough else footprint.kernel.reach
 
     def hold(self, points: Floats) -> Flags:
         """Which points lie between the walls."""
@@ -38,11 +46,10 @@ class Walls:
     @np.errstate(divide="ignore")
     def add_images(self, pdf: Function, points: Floats, values: Floats, share: float = 1.0) -> None:
         """Add a share of `pdf` at each point's images to `values`, which hold the rest."""
-        near = self._near_a_wall(points, self.footprint.reach)
-        points, share = points.take(near, axis=0), share * self.weight
-        allowed = self._squared_reach(np.log(values[near]) - math.log(share), has_tails=False)
+        share *= self.weight
+        allowed = self._squared_reach(np.log(values) - math.log(share), has_tails=False)
         for owners, starts, images in self._images(points, allowed):
-            values[near[owners]] += share * np.add.reduceat(pdf(images), starts)
+            values[owners] += share * np.add.reduceat(pdf(images), starts)
 
     @np.errstate(divide="ignore")
     def add_log_images(
@@ -56,23 +63,53 @@ class Walls:
         """As `add_images`, in logarithms. With `has_tails`, the sum is right however low it is."""
         log_share = math.log(share) + math.log(self.weight)
         allowed = self._squared_reach(logs - log_share, has_tails)
-        near = self._near_a_wall(points, np.sqrt(allowed))
-        for owners, starts, images in self._images(points.take(near, axis=0), allowed[near]):
-            own, terms = near[owners], logpdf(images) + log_share
-            largest = np.maximum(np.maximum.reduceat(terms, starts), logs[own]).clip(min=-1e308)
+        for owners, starts, images in self._images(points, allowed):
+            own, terms = logs[owners], logpdf(images) + log_share
+            largest = np.maximum(np.maximum.reduceat(terms, starts), np.maximum(own, -1e308))
             terms -= largest.repeat(np.diff(starts, append=len(terms)))
-            sums = np.exp(logs[own] - largest) + np.add.reduceat(np.exp(terms), starts)
-            logs[own] = largest + np.log(sums)
+            sums = np.exp(own - largest) + np.add.reduceat(np.exp(terms), starts)
+            logs[owners] = largest + np.log(sums)
 
-    def folded_cdf(self, cdf: Function, points: Floats) -> Floats:
-        """The cdf of the folded density, from that of the unfolded one."""
-        values = cdf(points)
-        near = np.flatnonzero(self._felt(points, self.footprint.kernel.reach))
-        points, sums = points.take(near, axis=0), np.zeros(len(near))
-        for owners, places, factors in combinations(self.axes, points):
-            np.add.at(sums, owners, factors * cdf(places))
-        values[near] = np.clip(sums, 0, 1)
-        return values
+    def folded_cdf(self, inner: Density, points: Floats) -> Floats:
+        """The cdf of a density once it is folded."""
+        felt = (axis.feels(points[:, a], self.reach_of_boxes) for a, axis in enumerate(self.axes))
+        is_near = reduce(np.logical_or, felt)
+        values, near = np.zeros(len(points)), np.flatnonzero(is_near)
+        values[~is_near] = inner.cdf(points.compress(~is_near, axis=0))
+        for owners, boxes, factors in self._boxes_below(points.take(near, axis=0)):
+            np.add.at(values, near[owners], factors * inner.masses(boxes[..., 0], boxes[..., 1]))
+        return np.clip(values, 0, 1, out=values)
+
+    def count_boxes_below(self, points: Floats) -> Floats:
+        """How many boxes `folded_cdf` adds up for each point."""
+        counts = np.ones(len(points))
+        for axis, x in zip(self.axes, points.T, strict=True):
+            if len(axis) > 1:
+                counts *= np.bincount(axis.below(x, self.reach_of_boxes)[0], minlength=len(x))
+        return counts
+
+    def _boxes_below(self, points: Floats) -> Iterator[tuple[Integers, Floats, Floats]]:
+        """Every combination of the axes' intervals `below` the points, in batches."""
+        boxes = np.stack([np.full(points.shape, -np.inf), points], axis=2)
+        pending = [(0, np.arange(len(points)), boxes, np.ones(len(points)))]
+        made = np.zeros(len(points))
+        while pending:
+            a, owners, boxes, factors = pending.pop()
+            if not len(owners):
+                continue
+            if a == len(self.axes):
+                np.add.at(made, owners, 1.0)
+                limits.require("reflections of a point", made[owners].max(), IMAGES, TOO_MANY)
+                yield owners, boxes, factors
+            elif len(self.axes[a]) == 1:
+                pending.append((a + 1, owners, boxes, factors))
+            else:
+                first, *rest = slices(len(owners), max(1, IMAGES // len(self.axes[a])))
+                pending += [(a, owners[part], boxes[part], factors[part]) for part in rest]
+                rows, sides, own = self.axes[a].below(boxes[first, a, 1], self.reach_of_boxes)
+                boxes = boxes.take(rows, axis=0)
+                boxes[:, a] = sides
+                pending.append((a + 1, owners[rows], boxes, factors[rows] * own))
 
     @np.errstate(over="ignore")
     def _squared_reach(self, logs: Floats, has_tails: bool) -> Floats:
@@ -87,21 +124,10 @@ class Walls:
         log_peak = np.log(footprint.kernel.peak / footprint.narrowest).sum()
         return np.clip(margin + 2 * (log_peak - logs), 0, np.inf if has_tails else cut_off)
 
-    def _felt(self, points: Floats, reach: float | Floats) -> Flags:
-        """Which points may have an image within reach of a kernel."""
-        felt = (axis.feels(points[:, a], reach) for a, axis in enumerate(self.axes))
-        return reduce(np.logical_or, felt)
-
-    def _near_a_wall(self, points: Floats, reach: float | Floats) -> Integers:
-        near = np.flatnonzero(self._felt(points, reach))
-        return near[self.hold(points.take(near, axis=0))]
-
     def _images(
         self, points: Floats, allowed: Floats
     ) -> Iterator[tuple[Integers, Integers, Floats]]:
         """Batches of the points that have images in reach, where those begin, and the images."""
-        if not len(points):
-            return
         d, counts = len(self.axes), np.zeros(len(points), np.int64)
 
         def walk(points: Floats, allowed: Floats, counts: Integers, images: Floats) -> None:
@@ -109,8 +135,9 @@ class Walls:
             _walk(frozen(points), frozen(allowed), *self._layout, chosen, work, counts, images)
 
         walk(points, allowed, counts, np.empty((0, d)))
+        if not len(having := np.flatnonzero(counts)):
+            return
         limits.require("reflections of a point", counts.max(), IMAGES, TOO_MANY)
-        having = np.flatnonzero(counts)
         ends = counts[having].cumsum()
         cuts = np.flatnonzero(np.diff(ends // IMAGES, prepend=-1))
         for first, last in pairwise([*cuts, len(having)]):
@@ -128,10 +155,11 @@ class Walls:
         if correlation is None:
             is_round = footprint.kernel.is_gaussian and not footprint.correlated
             correlation = np.eye(len(self.axes) if is_round else 0)
+        ends = [(axis.low, axis.high, *axis.calm) for axis in self.axes]
         return (
             np.cumsum([0, *map(len, self.axes)]),
             frozen(np.array([each for axis in self.axes for each in axis.reflections], float)),
-            frozen(np.column_stack([footprint.first, footprint.last, footprint.widest])),
+            frozen(np.column_stack([footprint.first, footprint.last, footprint.widest, ends])),
             frozen(correlation),
         )
 
@@ -159,7 +187,14 @@ def _walk(
     # The last three hold, at a, the value for the axes before a.
     place, gaps, squares, forms, moved = work[0], work[1], work[2], work[3], work[4]
     for i in range(len(points)):
-        a, counts[i], chosen[0] = 0, 0, -1
+        is_held, is_felt = True, False
+        for b in range(d):
+            x = points[i, b]
+            is_held &= (box[b, _LOW] <= x) & (x <= box[b, _HIGH]) & (x - x == 0)
+            below, above = x - box[b, _CALM_FROM], box[b, _CALM_TO] - x
+            gap = (below if below < above else above) / box[b, _WIDTH]
+            is_felt |= (gap <= 0) | (gap * gap <= allowed[i])
+        a, counts[i], chosen[0] = 0 if is_held and is_felt else -1, 0, -1
         while a >= 0:
             chosen[a] += 1
             k = starts[a] + chosen[a]
@@ -168,8 +203,8 @@ def _walk(
                 continue
             x, wall = points[i, a], reflections[k, 0]
             place[a] = (x if wall != wall else wall + (wall - x)) + reflections[k, 1]
-            below, above = box[a, 0] - place[a], box[a, 1] - place[a]
-            gap = gaps[a] = (below if below > 0 else above if above < 0 else 0.0) / box[a, 2]
+            below, above = box[a, _FIRST] - place[a], box[a, _LAST] - place[a]
+            gap = gaps[a] = (below if below > 0 else above if above < 0 else 0.0) / box[a, _WIDTH]
             if gap * gap > allowed[i]:
                 continue
             square, form = squares[a] + gap * gap, forms[a] + gap * gap

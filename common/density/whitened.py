@@ -104,6 +104,11 @@ class Whitened(Density):
     def probability(self, low: Floats, high: Floats) -> float:
         return self.mass(list(np.column_stack([low, high])[:, None]))
 
+    def masses(self, lows: Floats, highs: Floats) -> Floats:
+        if self.dimensions <= 2:
+            return super().masses(lows, highs)
+        return self._boxes.masses(lows - self._centre, highs - self._centre)
+
     def mass(self, intervals: Sequence[Floats]) -> float:
         boxes = np.reshape(list(itertools.product(*intervals)), (-1, self.dimensions, 2))
         lows, highs = np.moveaxis(boxes, 2, 0) - self._centre

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 
 import dkde
 from dkde.common.density.bounded import Bounded, reflected_logpdf
+from dkde.common.density.folded_parts import FoldedParts
 from dkde.common.density.kernels import GAUSSIAN
 from dkde.common.density.mixture import Mixture
 from dkde.common.density.points import PointDensity
@@ -27,9 +28,10 @@ def covariance_of(h, correlation, dimensions=2):
     return h**2 * (correlation + (1 - correlation) * np.eye(dimensions))
 
 
-def whitened(rows, covariance):
+def whitened(rows, covariance, precision=0.0):
     whitening, h = Whitening.factor(rows.mean(axis=0), covariance)
-    return Whitened(PointDensity(whitening.apply(rows), np.ones(len(rows)), GAUSSIAN, h), whitening)
+    inner = PointDensity(whitening.apply(rows), np.ones(len(rows)), GAUSSIAN, h, precision)
+    return Whitened(inner, whitening)
 
 
 def expected_logpdf(rows, covariance, points, low, high, turns=8):
@@ -145,3 +147,40 @@ def test_an_exact_query_at_the_sites(tmp_path):
         actual = federation.logpdf("m", points, exact=True)
     box = np.zeros(2), np.full(2, INF)
     assert_allclose(actual, expected_logpdf(rows, 0.09 * np.corrcoef(rows.T), points, *box))
+
+
+def test_a_box_between_many_walls_has_the_mass_of_draws_that_are_folded_by_hand():
+    rng = np.random.default_rng(0)
+    rows, covariance = rng.uniform(size=(40, 20)), covariance_of(0.3, 0.5, 20)
+    density = Bounded(whitened(rows, covariance), np.zeros(20), np.ones(20))
+    draws = rows[rng.integers(40, size=10**5)]
+    draws = draws + rng.multivariate_normal(np.zeros(20), covariance, len(draws))
+    draws = np.abs(draws - 2 * np.rint(draws / 2))
+    low, high = np.full(20, 0.02), np.full(20, 0.97)
+
+    within = ((low <= draws) & (draws <= high)).all(axis=1).mean()
+    assert density.probability(low, high) == pytest.approx(within, abs=0.006)
+    corners = np.array([high, high - 0.05, np.r_[0.5, np.ones(19)]])
+    below = (draws <= corners[:, None]).all(axis=2).mean(axis=1)
+    assert_allclose(density.cdf(corners), below, atol=0.006)
+
+
+@pytest.mark.parametrize("correlation", [-0.3, 0.0, 0.95])
+def test_the_images_that_a_mixture_leaves_out_do_not_show(correlation):
+    rng = np.random.default_rng(1)
+    low, high = np.zeros(4), np.array([1, INF, INF, 1])
+    groups = [rng.beta(0.5, 8, (30, 4)), rng.beta(8, 0.5, (3, 4)), np.zeros((1, 4))]
+    covariances = [covariance_of(h, correlation, 4) for h in (0.1, 0.25, 0.03)]
+    shares, points = [0.9, 0.0999, 0.0001], rng.beta(0.4, 0.4, (60, 4))
+    parts = [
+        Bounded(whitened(rows, covariance, precision=1e-4), low, high)
+        for rows, covariance in zip(groups, covariances, strict=True)
+    ]
+    each = [
+        expected_logpdf(rows, covariance, points, low, high, turns=3)
+        for rows, covariance in zip(groups, covariances, strict=True)
+    ]
+    expected = logsumexp(each, axis=0, b=np.array(shares)[:, None])
+    mixture = FoldedParts(parts, shares)
+    assert_allclose(mixture.logpdf(points), expected, atol=2e-4)
+    assert_allclose(mixture.pdf(points), np.exp(expected), atol=1e-4 * np.exp(expected.max()))
