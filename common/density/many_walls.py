@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 
 from dkde.common.arrays import Floats
-from dkde.common.compiled import compiled
+from dkde.common.compiled import REORDER, compiled
 from dkde.common.density.bounded import Bounded
 from dkde.common.density.mirrors import Mirrors
+from dkde.common.density.pdf_sums import exp2
 from dkde.common.density.whitened import Whitened
 from dkde.common.threads import parallel_map, slices
 
@@ -24,6 +25,8 @@ _POINTS = 64  # for one thread at a time
 _HELD_POINTS = 4096
 # A term is left out if its squared distance exceeds another's by this much.
 _NEGLIGIBLE = 50.0
+_BLOCK = 512  # sources whose terms stay in the fastest cache
+_BITS_A_SQUARE = 0.5 / math.log(2)
 
 
 class FoldedInTurn(Bounded):
@@ -78,7 +81,7 @@ def log_folded_sums(columns: Floats, weights: Floats, places: Floats, widths: Fl
     return np.asarray(np.concatenate([np.empty(0), *sums]) - volume)
 
 
-@compiled(fastmath={"contract"})
+@compiled(fastmath=REORDER)
 def _log_sums(
     places: Floats, centres: Floats, charges: Floats, first: Floats, last: Floats
 ) -> Floats:
@@ -87,39 +90,41 @@ def _log_sums(
     `places` is (points, d, images), padded with infinity. `centres`, (d, n), lie in a box.
     """
     count, d, most = places.shape
-    n = len(charges)
-    out, images = np.empty(count), np.empty(most)
-    squares, factors, nearest, sums = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    out, work = np.empty(count), np.empty((4, _BLOCK))
+    squares, factors, nearest, sums = work[0], work[1], work[2], work[3]
     for p in range(count):
-        for i in range(n):
-            squares[i], factors[i] = charges[i], 1.0
-        for a in range(d):
-            x, row, used = places[p, a, 0], centres[a], 0
-            for image in places[p, a]:
-                # The difference of two squared distances is least at an end of the box.
-                at_first = (image - x) * (image + x - 2 * first[a])
-                if min(at_first, (image - x) * (image + x - 2 * last[a])) < _NEGLIGIBLE:
-                    images[used] = image
-                    used += 1
-            for i in range(n):
-                nearest[i], sums[i] = (x - row[i]) ** 2, 0.0
-            for image in images[1 : max(used, 1)]:
-                for i in range(n):
-                    nearest[i] = min(nearest[i], (image - row[i]) ** 2)
-            for i in range(n):
-                squares[i] += nearest[i]
-            if used > 1:
-                for image in images[:used]:
-                    for i in range(n):
-                        sums[i] += _bell((image - row[i]) ** 2 - nearest[i])
-                for i in range(n):
-                    factors[i] *= sums[i]
         least, total = math.inf, 0.0
-        for i in range(n):
-            least = min(least, squares[i])
-        for i in range(n):
-            total += factors[i] * math.exp((least - squares[i]) / 2)
-        out[p] = math.log(total) - least / 2 if total > 0 else -math.inf
+        for start in range(0, len(charges), _BLOCK):
+            own = charges[start : start + _BLOCK]
+            n = len(own)
+            for i in range(n):
+                squares[i], factors[i] = own[i], 1.0
+            for a in range(d):
+                x, row = places[p, a, 0], centres[a, start : start + n]
+                for i in range(n):
+                    nearest[i], sums[i] = (x - row[i]) ** 2, 1.0
+                for k in range(1, most):
+                    image = places[p, a, k]
+                    # The difference of two squared distances is least at an end of the box.
+                    at_first = (image - x) * (image + x - 2 * first[a])
+                    if not min(at_first, (image - x) * (image + x - 2 * last[a])) < _NEGLIGIBLE:
+                        continue
+                    # The sums are multiples of the term of the nearest image so far.
+                    for i in range(n):
+                        square = (image - row[i]) ** 2
+                        ratio = _bell(abs(square - nearest[i]))
+                        sums[i] = sums[i] * ratio + 1 if square < nearest[i] else sums[i] + ratio
+                        nearest[i] = square if square < nearest[i] else nearest[i]
+                for i in range(n):
+                    squares[i] += nearest[i]
+                    factors[i] *= sums[i]
+            before = least
+            for i in range(n):
+                least = squares[i] if squares[i] < least else least
+            total *= math.exp((least - before) / 2) if least < before else 1.0
+            for i in range(n):
+                total += factors[i] * exp2((least - squares[i]) * _BITS_A_SQUARE)
+        out[p] = math.log(total) - least / 2 if least < math.inf else -math.inf
     return out
 
 

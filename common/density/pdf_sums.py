@@ -25,7 +25,7 @@ _DOUBLE_POWERS = tuple(_exp2_polynomial(8))
 
 
 @compiled(fastmath={"contract"})
-def _exp2(x: float) -> float:
+def exp2(x: float) -> float:
     """2ˣ for x < 1024, to 1e-12. The library's would stop a loop from vectorising."""
     x = x if x > -1000.0 else -1000.0
     whole, value = np.rint(x), _DOUBLE_POWERS[0]
@@ -47,7 +47,7 @@ def _line_sum(costs: AnyFloats, line: int, unit: float) -> float:
     total = 0.0
     for i in range(costs.shape[1]):
         exponent = unit - costs[line, i]
-        total += _exp2(exponent if exponent < 100 else 100.0)
+        total += exp2(exponent if exponent < 100 else 100.0)
     return total
 
 
@@ -61,7 +61,7 @@ def add_terms(costs: AnyFloats, units: AnyFloats, totals: Floats) -> None:
             least = units[line]
             for i in range(costs.shape[1]):
                 least = costs[line, i] if costs[line, i] < least else least
-            totals[line] *= _exp2(np.float64(least) - units[line])
+            totals[line] *= exp2(np.float64(least) - units[line])
             units[line] = least
             terms = _line_sum(costs, line, least)
         totals[line] += terms
@@ -91,7 +91,7 @@ def _block_sum(
     least = np.int64(bits).view(np.float64)
     total = 0.0
     for i in range(size):
-        total += _exp2(least - work[i])
+        total += exp2(least - work[i])
     return least, total
 
 
@@ -101,7 +101,7 @@ def _last_cost(bounds: Floats, allowed: float) -> float:
     for extra in range(3, 40, 3):
         rest = 0.0
         for b in range(len(bounds)):
-            rest += _exp2(allowed - bounds[b] if bounds[b] > allowed + extra else -np.inf)
+            rest += exp2(allowed - bounds[b] if bounds[b] > allowed + extra else -np.inf)
         if rest <= 1:
             return allowed + extra
     return allowed + 40
@@ -137,9 +137,9 @@ def gaussian_sums(
                     if done[q] < bounds[q, b] <= wanted[q]:
                         cost, terms = _block_sum(columns, costs, b, scale, points, first + q, work)
                         if cost < least[q]:
-                            total[q], least[q] = total[q] * _exp2(cost - least[q]) + terms, cost
+                            total[q], least[q] = total[q] * exp2(cost - least[q]) + terms, cost
                         elif cost < np.inf:
-                            total[q] += terms * _exp2(least[q] - cost)
+                            total[q] += terms * exp2(least[q] - cost)
             for q in range(tile):
                 log2_sum = math.log2(total[q]) - least[q]
                 out[first + q] = log2_sum * math.log(2)
