@@ -231,6 +231,11 @@ class KernelClassifier(ClassifierMixin, _KernelEstimator):  # type: ignore[misc]
         probabilities[:, fitted] = self.model_.predict_proba(points, priors)
         return probabilities
 
+    @np.errstate(divide="ignore")
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithms of those probabilities. One below about −700 is −∞."""
+        return np.log(self.predict_proba(X))
+
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class of each row of `X`."""
         positions = self.predict_proba(X).argmax(axis=1)

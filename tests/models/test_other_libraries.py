@@ -104,6 +104,7 @@ def test_the_classifier_follows_bayes_rule_in_a_pipeline():
     ]
     joint = np.exp(logs).T * priors
     np.testing.assert_allclose(pipeline.predict_proba(rows), joint / joint.sum(axis=1)[:, None])
+    np.testing.assert_allclose(np.exp(pipeline.predict_log_proba(rows)).T, joint.T / joint.sum(1))
     assert pipeline.predict(rows).tolist() == np.unique(names)[joint.argmax(axis=1)].tolist()
 
 
