@@ -40,7 +40,8 @@ def demo(rows: int) -> None:
             exact = federation.pdf("demo", _POINTS, exact=True)
         density = model.pdf(_POINTS)
 
-    click.secho("Three site processes summarised their shards, over mutual TLS:\n", bold=True)
+    click.secho("Three site processes summarised their shards, over mutual TLS.", bold=True)
+    click.echo("Each was given rows unlike the others', which the notes point out.\n")
     print_report(model.record, as_json=False)
     click.secho("\nThe sites are now off, and the model answers alone:\n", bold=True)
     errors = np.abs(density - exact) / exact.max()

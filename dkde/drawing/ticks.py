@@ -26,7 +26,7 @@ def set_up_axis(ax: Any, name: str, span: Span) -> None:
     if span.scale:
         label = partial(_clock_label, span.axis) if span.axis.holds_times else "{:g}".format
         axis.set_major_locator(ticker.FixedLocator(_log_ticks(span)))
-        axis.set_major_formatter(lambda x, _: label(x))
+        axis.set_major_formatter(lambda x, _: ticker.Formatter.fix_minus(label(x)))
         axis.set_minor_locator(ticker.NullLocator())
     elif span.axis.holds_dates:
         # Few enough for the panels of a corner plot.
