@@ -17,6 +17,7 @@ from scipy.special import gammainccinv, gammaincinv, log_ndtr, ndtr, owens_t
 from dkde.common.arrays import Flags, Floats, Integers
 from dkde.common.axes import Axis
 from dkde.common.inference.counts import RowCounts, require_fine_cells
+from dkde.common.recorded import RecordedValues
 
 # A bandwidth is too wide where a plain kernel's bias would exceed this many standard errors.
 _MOST_BIAS = 0.7
@@ -125,8 +126,13 @@ class Band:
         if axis.grain:
             steps = np.rint((values - axis.grain_origin) / axis.grain)
             middles, widths[~is_resolved] = axis.grain_origin + axis.grain * steps, axis.grain
+            if not axis.period:
+                # A wall lies between two cells, and belongs to the inner one.
+                recorded = RecordedValues(axis)
+                middles = middles.clip(recorded.least, recorded.greatest)
         for spike in axis.spikes:
-            here = np.abs(values - spike) <= axis.spike_width / 2
+            is_within = bool(axis.period) or axis.low <= spike <= axis.high
+            here = is_within & (np.abs(values - spike) <= axis.spike_width / 2)
             middles[here], widths[here] = spike, axis.spike_width
         for node in np.flatnonzero(widths):
             low, high = middles[node] + np.array([[-0.5], [0.5]]) * widths[node]

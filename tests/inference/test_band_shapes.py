@@ -45,3 +45,14 @@ def test_noise_grows_no_horns():
         assert np.max(high - truth.pdf(x)) < 0.03
         hits += np.all((low <= truth.pdf(x)) & (truth.pdf(x) <= high))
     assert hits >= 18
+
+
+def test_a_wall_has_the_upper_limit_of_the_value_beside_it():
+    counts = np.array([179, 393, 784, 1080, 1249, 1350])
+    model = dkde.fit(np.repeat(np.arange(6.0), counts))
+    (axis,) = model.axes
+    assert (axis.low, axis.high) == (-0.5, 5.5)
+    low, high = model.band([-0.5, 0, 5, 5.5])
+    shares = counts[[0, 0, -1, -1]] / counts.sum()
+    assert np.all((low < shares) & (shares < high))
+    np.testing.assert_allclose(high[[0, 3]], high[[1, 2]])
