@@ -28,6 +28,8 @@ _PAIRS = 2**16
 # With more images of a box than this, draws give its mass under correlated kernels sooner. So many
 # have a standard error of at most 0.001.
 _MOST_BOXES, _DRAWS, _DRAWS_A_TASK = 512, 2**18, 2**13
+# Of more images of the values that are given, only those count which show in their density.
+_MOST_GIVEN = 256
 _UNDERFLOW = 38.0  # of a Gaussian, in widths
 
 
@@ -180,12 +182,20 @@ class Bounded(Density):
     def conditional(self, given: Mapping[int, float]) -> Density:
         if not all(self.walls.axes[a].holds(np.array(x)) for a, x in given.items()):
             raise DataError(NO_MASS)
-        images, rest = self._images(given), self.other_axes(given)
-        if self._product is None:
-            inner: Density = given_any(Mixture([self.inner], [1]), images)
+        return self._around(self._unfolded_given(given), self.other_axes(given))
+
+    def _unfolded_given(self, given: Mapping[int, float]) -> Density:
+        """`inner` on the other axes, given that these are at any image of their values."""
+        images = self._images(given)
+        if self._product is not None:
+            return self._product.given_any(images)
+        if math.prod(map(len, images.values())) <= _MOST_GIVEN:
+            points = np.array(list(itertools.product(*images.values())))
         else:
-            inner = self._product.given_any(images)
-        return self._around(inner, rest)
+            marginal = self._around(self.inner.marginal(list(given)), list(given))
+            point = np.array([list(given.values())], np.float64)
+            points = marginal.walls.with_images(point, marginal.inner.logpdf(point))
+        return given_any(Mixture([self.inner], [1]), list(given), points)
 
     def extent(self) -> tuple[Floats, Floats]:
         low, high = self.inner.extent()

@@ -6,7 +6,7 @@ axes are not correlated with those on which it does.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from dkde.common.arrays import Floats
 from dkde.common.compiled import REORDER, compiled
 from dkde.common.density.bounded import Bounded
+from dkde.common.density.density import Density
 from dkde.common.density.mirrors import Mirrors
 from dkde.common.density.pdf_sums import exp2
 from dkde.common.density.whitened import Whitened
@@ -36,7 +37,7 @@ class FoldedInTurn(Bounded):
         self, inner: Whitened, low: Floats, high: Floats, circles: Collection[int] = ()
     ) -> None:
         super().__init__(inner, low, high, circles)
-        self._whitening, self._kernels = inner.whitening, inner.inner.positive()
+        self._whitened, self._kernels = inner, inner.inner.positive()
         self.visits_images = False
 
     def estimated(self, error: float) -> Self:
@@ -50,11 +51,24 @@ class FoldedInTurn(Bounded):
         inside = np.flatnonzero(self.walls.hold(points))
         for some in slices(len(inside), _HELD_POINTS):
             own = points[inside[some]]
-            places = self._whitening.apply(own)[:, :, None] + moves_to_images(self.walls.axes, own)
+            places = self._whitened.whitening.apply(own)[:, :, None]
+            places = places + moves_to_images(self.walls.axes, own)
             logs[inside[some]] = log_folded_sums(
                 kernels.sources.columns, kernels.sources.weights, places, kernels.bandwidth
             )
         return logs + math.log(self.walls.weight)
+
+    def _around(self, inner: Density, axes: list[int]) -> Bounded:
+        around = super()._around(inner, axes)
+        if isinstance(inner, Whitened) and has_many_walls(around.low, around.high):
+            return FoldedInTurn(inner, around.low, around.high, around.circles)
+        return around
+
+    def _unfolded_given(self, given: Mapping[int, float]) -> Density:
+        if not has_many_walls(self.low[list(given)], self.high[list(given)]):
+            return super()._unfolded_given(given)
+        moves = [images - given[a] for a, images in self._images(given).items()]
+        return self._whitened.given_moved(given, moves)
 
 
 def has_many_walls(low: Floats, high: Floats) -> bool:

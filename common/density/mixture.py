@@ -1,6 +1,5 @@
 """A weighted average of densities."""
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -89,7 +88,7 @@ class Mixture(Density):
         return Mixture([part.marginal(axes) for part in self.parts], self.shares)
 
     def conditional(self, given: Mapping[int, float]) -> Density:
-        return given_any(self, {a: np.array([x], np.float64) for a, x in given.items()})
+        return given_any(self, list(given), np.array([list(given.values())], np.float64))
 
     def extent(self) -> tuple[Floats, Floats]:
         lows, highs = zip(*(part.extent() for part in self.parts), strict=True)
@@ -128,15 +127,14 @@ class _Estimated(Mixture):
         return reduce(log_add, logs)
 
 
-def given_any(mixture: Mixture, values: Mapping[int, Floats]) -> Mixture:
-    """The density of the other axes, given that each of these has one of its values."""
-    points = np.array(list(itertools.product(*values.values())))
+def given_any(mixture: Mixture, axes: Sequence[int], points: Floats) -> Mixture:
+    """The density of the other axes, given that these are at one of the points."""
     parts, logs = [], []
     for part, share in zip(mixture.parts, mixture.shares, strict=True):
         with suppress(DataError):
-            heights = np.log(share) + part.marginal(list(values)).logpdf(points)
+            heights = np.log(share) + part.marginal(axes).logpdf(points)
             for i in np.flatnonzero((heights > -np.inf) & (heights >= heights.max() - _NEGLIGIBLE)):
-                parts.append(part.conditional(dict(zip(values, points[i], strict=True))))
+                parts.append(part.conditional(dict(zip(axes, points[i], strict=True))))
                 logs.append(heights[i])
     if not parts:
         raise DataError(NO_MASS)

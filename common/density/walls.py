@@ -70,6 +70,11 @@ class Walls:
             sums = np.exp(own - largest) + np.add.reduceat(np.exp(terms), starts)
             logs[owners] = largest + np.log(sums)
 
+    def with_images(self, points: Floats, logs: Floats) -> Floats:
+        """The points, and those of their images that could show beside these log densities."""
+        batches = self._images(points, self._squared_reach(logs, has_tails=True))
+        return np.concatenate([points, *(images for _, _, images in batches)])
+
     def folded_cdf(self, inner: Density, points: Floats) -> Floats:
         """The cdf of a density once it is folded."""
         felt = (axis.feels(points[:, a], self.reach_of_boxes) for a, axis in enumerate(self.axes))

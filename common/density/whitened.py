@@ -118,7 +118,7 @@ class Whitened(Density):
         draws = self.inner.sample(count, rng)
         return _mapped(draws, self._zero, self._lower, self._centre)
 
-    def marginal(self, axes: Sequence[int]) -> Density:
+    def marginal(self, axes: Sequence[int]) -> "Whitened":
         axes, count = list(axes), len(axes)
         if axes == list(range(count)):
             # The leading axes of a triangular whitening do not depend on the others.
@@ -131,18 +131,26 @@ class Whitened(Density):
         return Whitened(inner, whitening)
 
     def conditional(self, given: Mapping[int, float]) -> Density:
-        axes, count = sorted(given), len(given)
+        return self.given_moved(dict(sorted(given.items())), [np.zeros(1)] * len(given))
+
+    def given_moved(self, given: Mapping[int, float], moves: Sequence[Floats]) -> Density:
+        """As `conditional`, with each given axis at any of its `moves` from its value.
+
+        A move is made after whitening, so the later axes do not follow it.
+        """
+        axes, count = list(given), len(given)
         values = np.array([given[a] for a in axes], np.float64)
         if not np.isfinite(values).all():
             raise DataError(NO_MASS)
         if axes != list(range(count)):
             reordered = self.marginal(axes + self.other_axes(given))
-            return reordered.conditional(dict(enumerate(values)))
+            return reordered.given_moved(dict(enumerate(values)), moves)
         centre, lower = self._centre, self._lower
         whitened = self.whitening.inverse[:count, :count] @ (values - centre[:count])
         mean = centre[count:] + lower[count:, :count] @ whitened
         whitening = Whitening(mean, lower[count:, count:])
-        return Whitened(self.inner.conditional(dict(enumerate(whitened))), whitening)
+        places = {a: x + own for a, (x, own) in enumerate(zip(whitened, moves, strict=True))}
+        return Whitened(self.inner.given_any(places), whitening)
 
     def extent(self) -> tuple[Floats, Floats]:
         margin = GAUSSIAN.margin * self.footprint.widest

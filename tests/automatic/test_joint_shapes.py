@@ -84,3 +84,15 @@ def test_a_lone_site_may_send_a_sample(tmp_path):
     with dkde.local([tmp_path / "rows.parquet"]) as federation:
         remote = federation.fit(["x", "y"])
     np.testing.assert_allclose(remote.pdf(table[:50]), dkde.fit(table).pdf(table[:50]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("columns", [7, 20])
+def test_a_column_given_many_with_walls_is_the_joint_density_over_theirs(columns):
+    rng = np.random.default_rng(0)
+    rows = stats.norm.cdf((rng.normal(size=(3000, columns)) + rng.normal(size=(3000, 1))) / 2**0.5)
+    model = dkde.fit(rows, bounds={f"x{a}": (0, 1) for a in range(columns)})
+    others, points = model.columns[:-1], np.tile(rows[0], (5, 1))
+    points[:, -1] = [0.05, 0.3, 0.5, 0.7, 0.95]
+    given = model.density.conditional(dict(enumerate(rows[0, :-1])))
+    expected = model.logpdf(points) - model.marginal(others).logpdf(points[:, :-1])
+    np.testing.assert_allclose(given.logpdf(points[:, -1:]), expected, atol=0.02)
