@@ -36,7 +36,9 @@ class RecordedValues:
         if self._grain:
             nearest = self._value(np.rint(self._steps(self.spikes)))
             on_grain = np.abs(nearest - self.spikes) <= self._slack(self.spikes)
-            self.spikes = np.where(on_grain, nearest, self.spikes)
+            # A grain of many digits is only an estimate, whereas a spike is some rows' own value.
+            if self._decimals is not None or axis.holds_times:
+                self.spikes = np.where(on_grain, nearest, self.spikes)
             self._first, self._last = self._end_steps()
 
     @property

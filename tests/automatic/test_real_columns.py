@@ -166,3 +166,10 @@ def test_a_time_of_day_is_on_a_circle(rule):
     peak = stats.norm(0, 1 / 24).pdf(0)
     assert midnight == pytest.approx(peak, rel=0.08)
     assert (before, after) == pytest.approx((midnight, midnight), rel=0.01)
+
+
+def test_draws_at_a_top_code_have_its_own_value_whatever_the_grain():
+    earnings = r_table("causaldata", "cps_mixtape").re74.to_numpy()
+    draws = dkde.fit(earnings).sample(20_000, seed=0)
+    top = earnings.max()
+    assert np.mean(draws == top) == pytest.approx(np.mean(earnings == top), abs=0.01)
