@@ -17,7 +17,8 @@ from dkde.common.threads import CORES, parallel_map, slices
 # The error that an exact sum may have, as a share of it.
 _EXACT = 1e-10
 # The exponents of one tile stay in the second-level cache.
-_TILE_POINTS, _TILE_BYTES = 400, 800_000
+_TILE_POINTS, _TILE_BYTES = 400, 400 * 2**11
+_LANES = 64  # what one turn of a vectorised loop takes
 # Multiplications that are worth a thread.
 _TASK_PRODUCTS = 2**25
 # The greatest cost of a source. It leaves room below the largest float32.
@@ -90,7 +91,7 @@ def _log2_sums(points: AnyFloats, sources: AnyFloats) -> Floats:
         lines = points[part]
         units, totals = np.full(len(lines), np.inf, lines.dtype), np.zeros(len(lines))
         room = np.empty(_TILE_BYTES // lines.itemsize, lines.dtype)
-        for some in slices(sources.shape[1], len(room) // len(lines)):
+        for some in slices(sources.shape[1], len(room) // len(lines) // _LANES * _LANES):
             costs = room[: len(lines) * (some.stop - some.start)].reshape(len(lines), -1)
             add_terms(np.matmul(lines, sources[:, some], out=costs), units, totals)
         return np.log2(totals) - units

@@ -22,7 +22,8 @@ from dkde.common.threads import parallel_map, slices
 # Indices count steps as far as this, and beyond it count the floating-point numbers themselves.
 _FAR = 2**61
 _FAR_BITS = int(np.float64(_FAR).view(np.int64))
-_BLOCK = 2**15  # rows whose indices stay in the cache
+# Indices that stay in the cache, and rows that are worth a call.
+_BLOCK_VALUES, _LEAST_BLOCK = 2**16, 512
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Mesh:
             indices -= self._ends[:, :1]
             keys[:, part] = move_bits(indices, self.levels, places, len(keys))
 
-        list(parallel_map(fill, slices(len(values), _BLOCK)))
+        list(parallel_map(fill, slices(len(values), self._block)))
         return keys
 
     def points(self, keys: Integers, levels: Integers) -> Floats:
@@ -97,8 +98,12 @@ class Mesh:
                 steps[far] = np.copysign(sizes, steps[far])
             np.multiply(steps.T, self.step, out=points[part])
 
-        list(parallel_map(fill, slices(len(points), _BLOCK)))
+        list(parallel_map(fill, slices(len(points), self._block)))
         return points
+
+    @property
+    def _block(self) -> int:
+        return max(_BLOCK_VALUES // len(self.step), _LEAST_BLOCK)
 
     @cached_property
     def _is_far(self) -> bool:
