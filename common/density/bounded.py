@@ -12,7 +12,7 @@ import numpy as np
 
 from dkde.common import limits
 from dkde.common.arrays import Floats
-from dkde.common.density.density import NO_MASS, Density, Footprint
+from dkde.common.density.density import NO_MASS, Density, Footprint, in_blocks
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.mirrors import IMAGES, TOO_MANY
 from dkde.common.density.mixture import Mixture, given_any
@@ -92,6 +92,7 @@ class Bounded(Density):
     def least_trusted(self) -> float:
         return self.inner.least_trusted * max(self.walls.usual_images, 1) * self.walls.weight
 
+    @in_blocks
     def pdf(self, points: Floats) -> Floats:
         if self._axis_by_axis:
             return np.exp(self.logpdf(points))
@@ -100,6 +101,7 @@ class Bounded(Density):
             self.walls.add_images(self.inner.pdf, points, values)
         return values
 
+    @in_blocks
     def logpdf(self, points: Floats) -> Floats:
         logs = (self._log_folded_kernels if self._axis_by_axis else self.inner.logpdf)(points)
         logs = np.where(self.walls.hold(points), logs + math.log(self.walls.weight), -np.inf)
@@ -135,6 +137,7 @@ class Bounded(Density):
             np.add.at(out.reshape(-1), nodes.ravel(), self.inner.on_grid(places).ravel())
         return out * self.walls.weight
 
+    @in_blocks
     def cdf(self, points: Floats) -> Floats:
         if self._axis_by_axis:
             below = parallel_map(lambda point: self.probability(self.low, point), points)

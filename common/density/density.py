@@ -3,22 +3,27 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, wraps
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats
 from dkde.common.density.kernels import Kernel
-from dkde.common.threads import slices
+from dkde.common.threads import parallel_map, slices
 
 Flags = NDArray[np.bool_]
 
 NO_MASS = "the density is zero at the given values, so nothing is conditional on them"
 # A box with lower ends on k axes takes 2ᵏ values of the cdf.
 _MOST_SUBTRACTED = 8
+# Points whose intermediate arrays stay in the cache.
+_BLOCK = 2**14
+
+_Queried = TypeVar("_Queried", bound="Density")
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,21 @@ class Density(ABC):
     def other_axes(self, axes: Mapping[int, object]) -> list[int]:
         """The axes that are not among these, in order."""
         return [axis for axis in range(self.dimensions) if axis not in axes]
+
+
+def in_blocks(query: Callable[[_Queried, Floats], Floats]) -> Callable[[_Queried, Floats], Floats]:
+    """Share out a large query in one or two dimensions, where tables leave numpy most to do."""
+
+    @wraps(query)
+    def shared_out(density: _Queried, points: Floats) -> Floats:
+        if density.dimensions > 2 or len(points) <= 2 * _BLOCK:
+            return query(density, points)
+        first, *rest = (points[part] for part in slices(len(points), _BLOCK))
+        # The first block builds the tables, without which another thread would sum directly.
+        values = query(density, first)
+        return np.concatenate([values, *parallel_map(partial(query, density), rest)])
+
+    return shared_out
 
 
 def frozen(array: Floats) -> Floats:

@@ -120,24 +120,26 @@ class Mirrors:
         An end that is out of `reach` of the centres, in widths, is made infinite.
         """
         first, last = self._first - reach * self._width, self._last + reach * self._width
-        starts, ends = self._images_below(x)
-        within = (self.low < x) & (x < self.high) & (first < ends) & (starts < last)
-        sides = np.column_stack([starts[within], ends[within]])
-        sides[sides[:, 0] < first, 0], sides[sides[:, 1] > last, 1] = -np.inf, np.inf
-        top = np.flatnonzero(x >= self.high)
-        return (
-            np.concatenate([np.nonzero(within)[1], top]),
-            np.concatenate([sides, np.tile([-np.inf, np.inf], (len(top), 1))]),
-            np.repeat([float(self.weight), 1.0], [len(sides), len(top)]),
-        )
+        top, between = np.flatnonzero(x >= self.high), (self.low < x) & (x < self.high)
+        found = [(top, np.full(len(top), -np.inf), np.full(len(top), np.inf))]
+        for start, end in self._images_below(x):
+            own = np.flatnonzero(between & (first < end) & (start < last))
+            found.append((own, start[own], end[own]))
+        owners, starts, ends = map(np.concatenate, zip(*found, strict=True))
+        starts[starts < first], ends[ends > last] = -np.inf, np.inf
+        factors = np.repeat([1.0, self.weight], [len(top), len(owners) - len(top)])
+        return owners, np.column_stack([starts, ends]), factors
 
-    def _images_below(self, x: Floats) -> tuple[Floats, Floats]:
-        """The starts and ends, as (k, m), of the images of all that lies below each x."""
-        images = self.images(x)
+    def _images_below(self, x: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """The start and end of each image of all that lies below x."""
+        images = self._reflect(x)
         if math.isfinite(self.low):
-            return images[1::2], images[::2]
-        infinite = np.full(len(x), np.inf)
-        return np.array([-infinite, images[1]]), np.array([x, infinite])
+            # Each period has a copy of x, and then its mirror image.
+            yield from ((next(images), end) for end in images)
+        else:
+            _, mirrored = images
+            yield np.full(len(x), -np.inf), x
+            yield mirrored, np.full(len(x), np.inf)
 
 
 class Circle(Mirrors):
@@ -155,8 +157,8 @@ class Circle(Mirrors):
     def fold(self, x: Floats) -> Floats:
         return self.low + np.mod(x - self.low, self._period)
 
-    def _images_below(self, x: Floats) -> tuple[Floats, Floats]:
-        return self.images(np.full(len(x), self.low)), self.images(x)
+    def _images_below(self, x: Floats) -> Iterator[tuple[Floats, Floats]]:
+        return zip(self._reflect(np.full(len(x), self.low)), self._reflect(x), strict=True)
 
 
 def mirrors_of(

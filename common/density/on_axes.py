@@ -14,7 +14,7 @@ from dkde.common.arrays import Floats
 from dkde.common.axes import Axis
 from dkde.common.density import levels, quantiles
 from dkde.common.density.bounded import Bounded
-from dkde.common.density.density import NO_MASS, Density
+from dkde.common.density.density import NO_MASS, Density, in_blocks
 from dkde.common.density.folded_parts import FoldedParts
 from dkde.common.density.many_walls import FoldedInTurn, has_many_walls
 from dkde.common.density.mixture import Mixture
@@ -129,11 +129,13 @@ class OnAxes(Density):
             found[:, a] = self._recorded[a].spike_at(x)
         return found
 
+    @in_blocks
     @np.errstate(over="ignore")
     def pdf(self, points: Floats) -> Floats:
         places, log_slopes = to_scales(points, self.axes)
         return np.minimum(self.on_scales.pdf(places) * _exp(log_slopes), _LARGEST)
 
+    @in_blocks
     def logpdf(self, points: Floats) -> Floats:
         return logpdf_on_axes(self.on_scales.logpdf, points, self.axes)
 
@@ -152,6 +154,7 @@ class OnAxes(Density):
             np.minimum(values * slopes, _LARGEST, out=values)
         return values
 
+    @in_blocks
     def cdf(self, points: Floats) -> Floats:
         total = np.zeros(len(points))
         for group in self.groups:

@@ -20,6 +20,7 @@ from dkde.common.threads import slices
 _LEFT_OUT, _COARSEST = 1 / 30, 3e-3
 # Correlated kernels give a box in three dimensions its mass to 1e-4, so little is lost beyond this.
 _REACH_OF_ROUGH_BOXES = 5.0
+_BATCH_VALUES = 2**22  # of the images that are held at one time
 
 # What `_walk` knows of each axis.
 _FIRST, _LAST, _WIDTH, _LOW, _HIGH, _CALM_FROM, _CALM_TO = range(7)
@@ -82,7 +83,8 @@ class Walls:
         values, near = np.zeros(len(points)), np.flatnonzero(is_near)
         values[~is_near] = inner.cdf(points.compress(~is_near, axis=0))
         for owners, boxes, factors in self._boxes_below(points.take(near, axis=0)):
-            np.add.at(values, near[owners], factors * inner.masses(boxes[..., 0], boxes[..., 1]))
+            lows, highs = np.ascontiguousarray(np.moveaxis(boxes, 2, 0))
+            np.add.at(values, near[owners], factors * inner.masses(lows, highs))
         return np.clip(values, 0, 1, out=values)
 
     def count_boxes_below(self, points: Floats) -> Floats:
@@ -144,7 +146,7 @@ class Walls:
             return
         limits.require("reflections of a point", counts.max(), IMAGES, TOO_MANY)
         ends = counts[having].cumsum()
-        cuts = np.flatnonzero(np.diff(ends // IMAGES, prepend=-1))
+        cuts = np.flatnonzero(np.diff(ends * d // _BATCH_VALUES, prepend=-1))
         for first, last in pairwise([*cuts, len(having)]):
             owners = having[first:last]
             own = counts[owners]

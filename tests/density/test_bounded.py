@@ -131,3 +131,10 @@ def test_a_distant_wall_costs_the_near_one_no_precision(kernel, side):
     assert_allclose(np.exp(density.logpdf(points)), expected, atol=1e-10)
     assert_allclose(density.probability(np.array([-np.inf]), np.array([np.inf])), 1)
     assert_draws_follow(density)
+
+
+def test_a_query_that_is_shared_out_keeps_its_order():
+    rows, points = np.array([[0.1], [0.7]]), np.random.default_rng(0).uniform(0, 3, (50_000, 1))
+    density = Bounded(PointDensity(rows, np.ones(2), GAUSSIAN, np.ones(1)), [0], [np.inf])
+    expected = 2 * reference_pdf(np.concatenate([rows, -rows]), points, 1, "gaussian")
+    assert_allclose(density.pdf(points), expected, atol=1e-10)
