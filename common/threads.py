@@ -8,7 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from dkde.common.cgroups import cpu_quota
 
@@ -23,7 +26,6 @@ POOL_NAME = "dkde-compute"
 
 def _limit_blas() -> None:
     """Keep numpy's own threads within the quota too. A lower setting stays."""
-    import numpy  # noqa: F401  (it loads the library that is to be limited)
     from threadpoolctl import ThreadpoolController
 
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
@@ -64,6 +66,16 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
+
+
+def map_in_blocks(
+    function: Callable[[NDArray[Any]], NDArray[Any]], rows: NDArray[Any], size: int
+) -> NDArray[Any]:
+    """A function's value for each row, from blocks of `size` rows on all cores."""
+    if not len(rows):
+        return np.empty(0)
+    blocks = (rows[part] for part in slices(len(rows), size))
+    return np.concatenate(list(parallel_map(function, blocks)))
 
 
 def slices(count: int, size: int) -> list[slice]:

@@ -7,7 +7,7 @@ import numpy as np
 from dkde.common.arrays import Floats, Integers
 from dkde.common.clustering.landmarks import Frame
 from dkde.common.compiled import compiled
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import map_in_blocks
 
 UNSURE, _UNKNOWN = -1, -2
 # Edges on each axis, by the number of axes. Powers of two, for the binary search.
@@ -39,8 +39,7 @@ class LabelGrid:
 
     def label(self, points: Floats) -> Integers:
         """The label of each point's box, or `UNSURE`."""
-        blocks = (points[part] for part in slices(len(points), _TASK))
-        boxes = np.concatenate(list(parallel_map(self._boxes, blocks)))
+        boxes = map_in_blocks(self._boxes, points, _TASK)
         is_met = np.zeros(len(self._labels), bool)
         is_met[boxes] = True
         if len(new := np.flatnonzero(is_met & (self._labels == _UNKNOWN))):

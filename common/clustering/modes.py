@@ -20,7 +20,7 @@ from dkde.common.clustering.landmarks import HEIGHT_ERROR, NEIGHBOURS, Frame, La
 from dkde.common.clustering.merge_modes import least_mass, merge_modes
 from dkde.common.density.density import Density
 from dkde.common.density.heights import FINEST
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import map_in_blocks
 
 # Enough to show a cluster with a thousandth of the mass.
 _LANDMARKS = 8192
@@ -90,8 +90,7 @@ class Modes:
         return labels
 
     def _search_all(self, points: Floats) -> Integers:
-        blocks = (points[part] for part in slices(len(points), _SEARCHED))
-        return np.concatenate(list(parallel_map(self._search, blocks)))
+        return map_in_blocks(self._search, points, _SEARCHED)
 
     def _search(self, points: Floats) -> Integers:
         places = self.frame.apply(points)

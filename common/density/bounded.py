@@ -19,7 +19,7 @@ from dkde.common.density.mixture import Mixture, given_any
 from dkde.common.density.points import PointDensity
 from dkde.common.density.walls import Walls
 from dkde.common.errors import DataError
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import map_in_blocks, parallel_map, slices
 
 # With more images to a point than this, folding each kernel is quicker than visiting them all.
 _MANY_IMAGES = 4096
@@ -220,10 +220,9 @@ class Bounded(Density):
         assert self._product is not None
         kernels = self._product.positive()
 
-        def of_part(part: slice) -> Floats:
-            own = zip(self.walls.axes, points[part].T, strict=True)
+        def of_block(block: Floats) -> Floats:
+            own = zip(self.walls.axes, block.T, strict=True)
             images = {a: axis.images(x[:, None]) for a, (axis, x) in enumerate(own)}
             return np.logaddexp.reduce(kernels.log_terms(images), axis=1)
 
-        parts = slices(len(points), 1 + _PAIRS // len(kernels.sources.weights))
-        return np.concatenate([np.empty(0), *parallel_map(of_part, parts)])
+        return map_in_blocks(of_block, points, 1 + _PAIRS // len(kernels.sources.weights))

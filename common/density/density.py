@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dkde.common.arrays import Floats
 from dkde.common.density.kernels import Kernel
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import map_in_blocks, slices
 
 Flags = NDArray[np.bool_]
 
@@ -159,10 +159,9 @@ def in_blocks(query: Callable[[_Queried, Floats], Floats]) -> Callable[[_Queried
     def shared_out(density: _Queried, points: Floats) -> Floats:
         if density.dimensions > 2 or len(points) <= 2 * _BLOCK:
             return query(density, points)
-        first, *rest = (points[part] for part in slices(len(points), _BLOCK))
         # The first block builds the tables, without which another thread would sum directly.
-        values = query(density, first)
-        return np.concatenate([values, *parallel_map(partial(query, density), rest)])
+        first = query(density, points[:_BLOCK])
+        return np.append(first, map_in_blocks(partial(query, density), points[_BLOCK:], _BLOCK))
 
     return shared_out
 

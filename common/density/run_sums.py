@@ -14,7 +14,7 @@ from dkde.common.arrays import Floats, Integers
 from dkde.common.compiled import REORDER, compiled
 from dkde.common.density.kernels import Kernel
 from dkde.common.density.sources import Sources
-from dkde.common.threads import parallel_map, slices
+from dkde.common.threads import map_in_blocks
 
 # The share of a sum that may be left out: far below any precision, as it costs little.
 _LEFT_OUT = 1e-13
@@ -36,8 +36,7 @@ class RunSums:
     def logpdf(self, points: Floats) -> Floats:
         """The logarithm of the sum at each point."""
         visits = len(self._runs[0]) + 16 * sum(map(len, self._sources.levels))
-        tasks = (points[part] for part in slices(len(points), 1 + _TASK_VALUES // visits))
-        return np.concatenate([np.empty(0), *parallel_map(self._logpdf, tasks)])
+        return map_in_blocks(self._logpdf, points, 1 + _TASK_VALUES // visits)
 
     @np.errstate(divide="ignore", over="ignore", invalid="ignore")
     def _logpdf(self, points: Floats) -> Floats:
