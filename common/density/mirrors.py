@@ -27,7 +27,6 @@ class Mirrors:
         self.low, self.high = float(low), float(high)
         self._first, self._last = float(footprint.first[axis]), float(footprint.last[axis])
         self._width, self._footprint = float(footprint.widest[axis]), footprint
-        self._radius = footprint.kernel.reach * self._width
         self._wall = self.low if math.isfinite(self.low) else self.high
         self._period = self._SPANS_A_PERIOD * (self.high - self.low)
         # Each image is x + shift, or x mirrored in a wall + shift, and stands for `weight` such.
@@ -39,8 +38,8 @@ class Mirrors:
             self.weight = max(1, int(step * footprint.narrowest[axis] / self._period))
             stride = self.weight * self._period
             beyond = max(self.low - self._first, self._last - self.high, 0)
-            radius = _CORRELATED_REACH * self._width if footprint.correlated else self._radius
-            count = int((radius + beyond) / stride) + 1
+            reach = _CORRELATED_REACH if footprint.correlated else footprint.kernel.reach
+            count = int((reach * self._width + beyond) / stride) + 1
             turns = sorted(range(-count, count + 1), key=abs)
             self.reflections = [image for turn in turns for image in self._turn(turn * stride)]
         elif math.isfinite(self._wall):
@@ -135,7 +134,8 @@ class Mirrors:
         images = self._reflect(x)
         if math.isfinite(self.low):
             # Each period has a copy of x, and then its mirror image.
-            yield from ((next(images), end) for end in images)
+            for copy in images:
+                yield next(images), copy
         else:
             _, mirrored = images
             yield np.full(len(x), -np.inf), x

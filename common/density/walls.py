@@ -156,7 +156,7 @@ class Walls:
 
     @cached_property
     def _layout(self) -> tuple[Integers, Floats, Floats, Floats]:
-        """The arguments of `_walk` that do not depend on the points."""
+        """The arguments of `_walk` that do not depend on the points. NaN stands for no wall."""
         footprint = self.footprint
         correlation = footprint.correlation
         if correlation is None:
@@ -191,13 +191,13 @@ def _walk(
     holds for the axes chosen so far, so it ends a branch. If R is empty, each gap is judged alone.
     """
     d, stored = points.shape[1], 0
-    # The last three hold, at a, the value for the axes before a.
+    # At a, the last three hold g·g, gᵀRg and whether any reflection is made, over the axes before.
     place, gaps, squares, forms, moved = work[0], work[1], work[2], work[3], work[4]
     for i in range(len(points)):
         is_held, is_felt = True, False
         for b in range(d):
             x = points[i, b]
-            is_held &= (box[b, _LOW] <= x) & (x <= box[b, _HIGH]) & (x - x == 0)
+            is_held &= (box[b, _LOW] <= x) & (x <= box[b, _HIGH]) & math.isfinite(x)
             below, above = x - box[b, _CALM_FROM], box[b, _CALM_TO] - x
             gap = (below if below < above else above) / box[b, _WIDTH]
             is_felt |= (gap <= 0) | (gap * gap <= allowed[i])
@@ -209,7 +209,7 @@ def _walk(
                 a -= 1
                 continue
             x, wall = points[i, a], reflections[k, 0]
-            place[a] = (x if wall != wall else wall + (wall - x)) + reflections[k, 1]
+            place[a] = (x if math.isnan(wall) else wall + (wall - x)) + reflections[k, 1]
             below, above = box[a, _FIRST] - place[a], box[a, _LAST] - place[a]
             gap = gaps[a] = (below if below > 0 else above if above < 0 else 0.0) / box[a, _WIDTH]
             if gap * gap > allowed[i]:
